@@ -1,0 +1,1 @@
+"""Envelopes, records, errors and canonical JSON. No I/O."""

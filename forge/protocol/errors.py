@@ -1,0 +1,61 @@
+"""The one error that Forge raises. Commands render it once, at the edge."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Any
+
+
+class Code(StrEnum):
+    VALIDATION = "validation"
+    CONFLICT = "conflict"
+    UNSUPPORTED_VERSION = "unsupported_version"
+    PERMISSION_DENIED = "permission_denied"
+    SANDBOX_VIOLATION = "sandbox_violation"
+    DEADLINE_EXCEEDED = "deadline_exceeded"
+    CANCELLED = "cancelled"
+    WORKER_LOST = "worker_lost"
+    PROVIDER_ERROR = "provider_error"
+    STORAGE_ERROR = "storage_error"
+    INTERNAL = "internal"
+
+
+class ForgeError(Exception):
+    """`message` says what is wrong and where; `hint` says what to do about it."""
+
+    def __init__(
+        self,
+        code: Code,
+        message: str,
+        *,
+        hint: str | None = None,
+        retryable: bool = False,
+        origin: str = "forge",
+        details: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint
+        self.retryable = retryable
+        self.origin = origin
+        self.details = details or {}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "code": self.code.value,
+            "message": self.message,
+            "hint": self.hint,
+            "retryable": self.retryable,
+            "origin": self.origin,
+            "details": self.details,
+        }
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """One sentence that points from a wrong name to the right one."""
+    from difflib import get_close_matches
+
+    names = {option.casefold(): option for option in valid}
+    if close := get_close_matches(name.casefold(), names, n=1):
+        return f"Did you mean '{names[close[0]]}'?"
+    return f"Choose from: {', '.join(names.values())}." if names else "There are none to choose from."

@@ -1,0 +1,1 @@
+"""A workspace: its configuration, its files and its active versions."""
