@@ -30,7 +30,7 @@ def _load() -> tuple[list[Rule], str]:
         raise ValueError(f"{RULES_FILE}: unknown key '{min(unknown)}'. Use only 'default' and [[rules]].")
     default, rules = document.get("default"), document.get("rules", [])
     if not _is_text(default):
-        raise ValueError(f"{RULES_FILE}: 'default' must name a queue above the first rule, as in default = \"bug\".")
+        raise ValueError(f"{RULES_FILE}: 'default' must name a queue above the first rule, as in default = \"error\".")
     if not isinstance(rules, list):
         raise ValueError(f"{RULES_FILE}: start each rule with [[rules]], in double brackets.")
     return [_parse(rule, f"{RULES_FILE}: rule {number}") for number, rule in enumerate(rules, 1)], str(default)
@@ -42,7 +42,7 @@ def _parse(rule: object, place: str) -> Rule:
     if unknown := rule.keys() - {"queue", "keywords"}:
         raise ValueError(f"{place}: unknown key '{min(unknown)}'. Use only 'queue' and 'keywords'.")
     if not _is_text(rule.get("queue")):
-        raise ValueError(f"{place}: 'queue' must name a queue, as in queue = \"billing\".")
+        raise ValueError(f"{place}: 'queue' must name a queue, as in queue = \"payment\".")
     keywords = rule.get("keywords")
     if not (isinstance(keywords, list) and keywords and all(map(_is_text, keywords))):
         raise ValueError(f'{place}: \'keywords\' must list words or phrases, as in keywords = ["refund", "late fee"].')
