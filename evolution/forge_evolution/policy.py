@@ -1,0 +1,127 @@
+"""What a Candidate has to show before it may be promoted."""
+
+import json
+import math
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from forge.protocol.errors import Code, ForgeError, suggest
+from forge.protocol.records import Settings
+
+# Strict, because `margin = true` would otherwise be read as 1.
+Number = Annotated[float, Field(strict=True)]
+Count = Annotated[int, Field(strict=True)]
+
+# Below this many cases, the narrowest margin that a harmless edit can show is too wide to protect anything.
+SMALL_SUITE = 100
+
+
+class Policy(Settings):
+    version: str = "1"
+    metric: str | None = None
+    rule: Literal["non_inferior", "no_new_failures", "improve"] = "non_inferior"
+    margin: Number = Field(default=0.05, ge=0, lt=1)
+    alpha: Number = Field(default=0.05, ge=1e-6, le=0.25)
+    repeats: Count = Field(default=1, ge=1, le=100)
+    min_cases: Count = Field(default=1, ge=1)
+    pass_score: Number = Field(default=1.0, gt=0, le=1)
+    slice_margin: Number | None = Field(default=None, ge=0, lt=1)
+    allowed_regressions: dict[str, Annotated[Number, Field(gt=0, le=1)]] = Field(default_factory=dict)
+    max_violations: dict[str, Annotated[Count, Field(ge=0)]] = Field(default_factory=dict)
+    max_cost_per_case: Number | None = Field(default=None, ge=0)
+    max_p95_seconds: Number | None = Field(default=None, gt=0)
+    auto_promote: bool = False
+    auto_promote_non_reproducible: bool = False
+    approvals: Count = Field(default=1, ge=1)
+    approval_hours: Number = Field(default=72.0, gt=0, le=24 * 366)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _any_gain_improves(cls, data: Any) -> Any:
+        return {"margin": 0.0, **data} if isinstance(data, dict) and data.get("rule") == "improve" else data
+
+    @model_validator(mode="after")
+    def _leave_room_for_a_tie(self) -> Self:
+        if self.rule == "non_inferior" and not self.margin:
+            raise ValueError(
+                "no suite can show a loss of exactly 0. Set a margin above 0, or use the rule 'no_new_failures'."
+            )
+        return self
+
+    @property
+    def tolerated_loss(self) -> float:
+        return 0.0 if self.rule == "improve" else self.margin
+
+    def deciding_metric(self, metrics: Collection[str]) -> str:
+        """The metric that the rule applies to, among metrics that passed `check`."""
+        return next(iter(metrics)) if self.metric is None else self.metric
+
+    def check(self, metrics: Collection[str], file: str) -> None:
+        if self.metric is None and len(metrics) != 1:
+            raise ForgeError(
+                Code.VALIDATION,
+                f"{file}: the suite has {len(metrics)} metrics, so the key 'metric' must say which one decides.",
+                hint=suggest("", metrics),
+            )
+        metric = self.deciding_metric(metrics)
+        named = {
+            "metric": [metric],
+            "allowed_regressions": self.allowed_regressions,
+            "max_violations": self.max_violations,
+        }
+        for key, names in named.items():
+            for name in names:
+                if name not in metrics:
+                    message = f"{file}: {key}: the suite has no metric '{name}'."
+                    raise ForgeError(Code.VALIDATION, message, hint=suggest(name, metrics))
+        if metric in self.allowed_regressions:
+            raise ForgeError(
+                Code.VALIDATION,
+                f"{file}: allowed_regressions: '{metric}' is the metric that the rule decides on.",
+                hint="Remove it there, and set 'margin' instead.",
+            )
+
+
+def recommend(cases: int, metric: str) -> tuple[str, str]:
+    """The text of a policy that a harmless edit can pass on this many cases, and the reason for it."""
+    if cases < SMALL_SUITE:
+        rule, margin = "no_new_failures", 0.05
+        meaning = "For graded scores: a case fails when it drops by more than this."
+        why = (
+            f"A suite of {cases} is too small to show that a loss is slight (that takes {SMALL_SUITE} cases), "
+            "so the policy rejects any case that newly and steadily fails."
+        )
+    else:
+        rule, margin = "non_inferior", _margin_shown_by(cases)
+        meaning = "The largest loss that may go unnoticed. More cases allow a narrower margin."
+        why = (
+            f"With {cases:,} cases a harmless edit can show that it loses less than {margin * 100:g} points, "
+            "so the policy asks for that."
+        )
+    # JSON and TOML escape strings alike, except that TOML also forbids a raw DEL.
+    name = json.dumps(metric, ensure_ascii=False).replace("\x7f", "\\u007f")
+    text = f"""\
+# {why}
+version = "1"
+metric = {name}
+
+# non_inferior: shown to lose less than the margin. improve: shown to gain more than the margin.
+# no_new_failures: no case that passed now fails steadily.
+rule = "{rule}"
+
+# {meaning}
+margin = {margin:g}
+
+# How often a change that just misses the bar may qualify by luck.
+alpha = 0.05
+
+auto_promote = false
+"""
+    return text, why
+
+
+def _margin_shown_by(cases: int) -> float:
+    """Fitted so that an edit passes over 90% of the time when 5% of each side's results flip at random."""
+    return max(0.01, math.ceil(200 * (0.94 / math.sqrt(cases) + 2 / cases)) / 200)
