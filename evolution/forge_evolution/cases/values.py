@@ -1,0 +1,64 @@
+"""The JSON values that are safe to store, send and compare."""
+
+import json
+import math
+from typing import Any
+
+from forge_evolution.cases.problems import quoted
+
+MAX_DEPTH = 64
+TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
+
+
+def check_value(value: object, depth: int = 0) -> None:
+    """Raises ValueError for what would break a later step."""
+    if isinstance(value, str):
+        if not value.isascii():
+            try:
+                value.encode()
+            except UnicodeEncodeError:
+                raise ValueError("a \\u escape is half of a character") from None
+    elif isinstance(value, dict | list):
+        if depth >= MAX_DEPTH:
+            raise ValueError(TOO_DEEP)
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            check_value(item, depth + 1)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("a number is NaN or infinite")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {quoted(key)} appears twice")
+        mapping[key] = value
+    return mapping
+
+
+def _integer(digits: str) -> int:
+    try:
+        return int(digits)
+    except ValueError:
+        raise ValueError("a number has too many digits") from None
+
+
+_decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_int=_integer)
+
+
+def decode_json(text: str, start: int = 0) -> tuple[Any, int]:
+    """The value at `start` and where it ends. JSONDecodeError is bad syntax; any other ValueError, a bad value."""
+    try:
+        value, end = _decoder.raw_decode(text, start)
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+    check_value(value)
+    return value, end
+
+
+def parse_json(text: str) -> Any:
+    text = text.strip(" \t\r\n")
+    value, end = decode_json(text)
+    if end < len(text):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return value

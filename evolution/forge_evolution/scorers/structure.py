@@ -1,0 +1,107 @@
+"""The json scorer: is it JSON, is it the expected JSON, does it fit a schema."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field, field_validator
+
+from forge_evolution.cases.values import check_value, parse_json
+from forge_evolution.scorers.embedded_json import objects_in, unfenced
+from forge_evolution.scorers.scorer import PASS, Comparison, Result, Trial, Unscorable, failure
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
+
+class Json(Comparison):
+    needs_expected = False
+
+    find: Literal["whole", "fenced", "inside"] = "whole"
+    shape: dict[str, Any] | None = Field(None, alias="schema")
+
+    @field_validator("shape", mode="before")
+    @classmethod
+    def _compile_the_schema(cls, schema: Any) -> Any:
+        if schema is not None:
+            schema = _as_json(schema)
+            if isinstance(schema, dict):
+                _compile(json.dumps(schema))
+        return schema
+
+    @cached_property
+    def _schema_text(self) -> str:
+        return json.dumps(self.shape)
+
+    def prepare(self, expected: Any) -> tuple[Any]:
+        # Wrapped, so that an expected null differs from no expected value.
+        return (_as_json(expected),)
+
+    async def check(self, trial: Trial, expected: tuple[Any] | None) -> Result:
+        problem = "the output holds no JSON object"
+        try:
+            for value in self._values(trial.output):
+                if not (problem := self._misfit(value) or (_difference(value, *expected, "") if expected else "")):
+                    return PASS
+        except json.JSONDecodeError as error:
+            problem = f"not JSON: {error}"
+        except ValueError as error:
+            raise Unscorable(str(error)) from None
+        return failure(problem)
+
+    def _values(self, output: str) -> Iterator[Any]:
+        if self.find == "inside":
+            return (value for value, _ in objects_in(output))
+        return iter([parse_json(unfenced(output) if self.find == "fenced" else output)])
+
+    def _misfit(self, value: Any) -> str:
+        if self.shape is None:
+            return ""
+        from jsonschema_rs import ValidationError
+
+        try:
+            _compile(self._schema_text).validate(value)
+        except ValidationError as error:
+            return f"at /{'/'.join(map(str, error.instance_path))}: {error.message}"
+        return ""
+
+
+def _as_json(written: Any) -> Any:
+    """Text is parsed, since a CSV cell has no other way to hold a structure."""
+    try:
+        if isinstance(written, str):
+            return parse_json(written)
+        check_value(written)
+        return json.loads(json.dumps(written))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"it is not JSON: {error}") from None
+
+
+@lru_cache(maxsize=1024)
+def _compile(schema: str) -> "Validator":
+    import jsonschema_rs
+
+    try:
+        # The backtracking engine reports giving up as a mismatch, which `not` or `negate` would turn into a pass.
+        return jsonschema_rs.validator_for(
+            schema, offline=True, validate_formats=True, pattern_options=jsonschema_rs.RegexOptions(), mask="the value"
+        )
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise ValueError(
+            f"it is not a usable JSON Schema: {str(error).splitlines()[0]}. "
+            "A $ref must point inside the schema, and a pattern may not look around or refer back."
+        ) from None
+
+
+def _difference(got: Any, wanted: Any, path: str) -> str:
+    """The first place where two values differ. Unlike in Python, true is not 1."""
+    if isinstance(got, dict) and isinstance(wanted, dict):
+        if keys := got.keys() ^ wanted.keys():
+            return f"{path}/{min(keys)} is {'not expected' if min(keys) in got else 'missing'}"
+        pairs = [(key, got[key], item) for key, item in wanted.items()]
+    elif isinstance(got, list) and isinstance(wanted, list) and len(got) == len(wanted):
+        pairs = [(index, got[index], item) for index, item in enumerate(wanted)]
+    else:
+        return "" if got == wanted and isinstance(got, bool) == isinstance(wanted, bool) else f"{path or '/'} differs"
+    return next(filter(None, (_difference(one, other, f"{path}/{key}") for key, one, other in pairs)), "")
