@@ -1,0 +1,122 @@
+"""How to reach one model: a `[providers.<name>]` table."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from forge.protocol.canonical import canonical
+from forge.protocol.records import Settings
+
+_VENDORS = {
+    "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
+    "anthropic": ("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
+}
+
+
+class Prices(Settings):
+    """US dollars per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
+class ProviderConfig(Settings):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    api: Literal["openai", "anthropic", "replay"] = "openai"
+    base_url: str | None = None
+    model: str = ""
+    api_key_env: str | None = None
+    concurrency: int = Field(default=16, ge=1, le=1024)
+    params: dict[str, Any] = Field(default_factory=dict)
+    timeout: float = Field(default=300, gt=0, le=86_400)
+    """Seconds for one attempt."""
+    retries: int = Field(default=6, ge=0, le=20)
+    prices: Prices | None = None
+    recording: str | None = None
+    """The workspace's file of replies that `replay` answers from."""
+    record: str | None = None
+    """The provider that `replay` asks instead, adding its replies to the recording."""
+
+    @property
+    def url(self) -> str | None:
+        """What an API's paths are appended to. A replay has none."""
+        if self.api == "replay":
+            return None
+        url = self.base_url or _VENDORS[self.api][0]
+        # Anthropic's SDK takes a base URL without the version and OpenAI's with it, so people write both.
+        return f"{url.removesuffix('/v1')}/v1" if self.api == "anthropic" else url
+
+    @property
+    def key_variable(self) -> str | None:
+        """A vendor's usual variable is read only for the vendor's own URL, so no other server gets it by default."""
+        return self.api_key_env or dict(_VENDORS.values()).get(self.url or "")
+
+    @property
+    def deterministic(self) -> bool:
+        return (self.api == "replay" and self.record is None) or self.params.get("temperature") == 0
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that can change a reply."""
+        source = {"recording": self.recording, "record": self.record} if self.api == "replay" else {"url": self.url}
+        return {"api": self.api, "model": self.model, "params": self.params, **source}
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        if re.search("[@?#]", url):
+            raise ValueError("must hold no credentials or query. Put a key in a variable and name it in api_key_env.")
+        try:
+            parts = urlsplit(url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or re.search(r"[\x00-\x20\\]", url):
+            raise ValueError("must be an http or https URL, such as http://127.0.0.1:8000/v1.")
+        url = url.rstrip("/")
+        if ending := re.search("/(chat/completions|messages|responses)$", parts.path.rstrip("/")):
+            raise ValueError(f"remove '{ending[0]}' from its end; Forge adds that.")
+        return url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _name_not_key(cls, name: str | None) -> str | None:
+        # Many keys are valid identifiers, but they have small letters or one long run of characters.
+        if name is not None and (not re.fullmatch("[A-Z_][A-Z0-9_]*", name) or re.search("[^_]{20}", name)):
+            raise ValueError("must be the name of a variable in capitals, such as OPENAI_API_KEY, and never the key.")
+        return name
+
+    @field_validator("params")
+    @classmethod
+    def _request_params(cls, params: dict[str, Any]) -> dict[str, Any]:
+        for name in ("model", "messages", "stream", "stream_options", "api_key"):
+            if name in params:
+                raise ValueError(f"remove '{name}'; Forge sets that part of a request itself.")
+        try:
+            canonical(params)
+        except (TypeError, ValueError):
+            raise ValueError("must hold only JSON values: no dates, inf or nan.") from None
+        return params
+
+    @field_validator("recording")
+    @classmethod
+    def _inside_the_workspace(cls, path: str | None) -> str | None:
+        if path is not None and (path.startswith("/") or ".." in path.split("/") or not path.endswith(".jsonl")):
+            raise ValueError("must be a .jsonl path inside the workspace, such as suites/triage/replies.jsonl.")
+        return path and str(PurePosixPath(path))
+
+    @model_validator(mode="after")
+    def _keys_fit_the_api(self) -> Self:
+        replay = self.api == "replay"
+        needed = "recording" if replay else "model"
+        if not getattr(self, needed):
+            raise ValueError(f"the key '{needed}' is missing. Add it.")
+        for key in ("base_url", "api_key_env", "prices") if replay else ("recording", "record"):
+            if getattr(self, key) is not None:
+                raise ValueError(f"'{key}' has no meaning with api = \"{self.api}\". Remove it.")
+        return self

@@ -1,0 +1,162 @@
+"""The three request and reply formats: OpenAI's Chat Completions and Responses, and Anthropic's Messages."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from forge.providers.reply import Reply
+
+Json = dict[str, Any]
+
+_OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_ANTHROPIC_OUTPUT_LIMIT = 4096
+_FINISHED = {None, "stop", "eos", "tool_calls", "function_call", "end_turn", "stop_sequence", "tool_use", "completed"}
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+_FAILED = {"error", "abort", "insufficient_system_resource", "failed", "cancelled", "queued", "in_progress"}
+
+
+class Tokens(NamedTuple):
+    input: int
+    """Including those read from or written to the vendor's prompt cache."""
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class _Content(NamedTuple):
+    text: str
+    calls_tool: bool
+    stops: set[str | None]
+    tokens: Tokens | None
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """A server's reply, checked to be one."""
+
+    body: Json
+    text: str
+    calls_tool: bool
+    stops: set[str | None]
+    tokens: Tokens | None
+
+    def reply(self, *, cost: float | None, seconds: float, cached: bool) -> Reply:
+        tokens = self.tokens or Tokens(0, 0)
+        model, truncated = str(self.body.get("model") or ""), bool(self.stops & _CUT_OFF)
+        return Reply(self.text, model, truncated, tokens.input, tokens.output, cost, seconds, cached)
+
+    def is_whole(self, limit: int | None) -> bool:
+        """Whether it is all that was asked for. Stopping at the request's own limit counts; stopping short doesn't."""
+        at_limit = limit is not None and self.tokens is not None and self.tokens.output >= limit
+        ended = self.stops <= (_FINISHED | _CUT_OFF if at_limit else _FINISHED)
+        return ended and (self.calls_tool or bool(self.text.strip()))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    api: str
+    path: str
+    content: Callable[[Json], _Content]
+
+    def read(self, data: bytes) -> Completion:
+        """Raises ValueError unless `data` is a reply in this format."""
+        try:
+            body = json.loads(data)
+            content = self.content(body)
+        except (LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise ValueError("not a reply") from error
+        counted = all(type(count) is int and 0 <= count < 2**40 for count in content.tokens or ())
+        if body.get("error") or content.stops & _FAILED or not counted:
+            raise ValueError("not a reply")
+        return Completion(body, *content)
+
+
+def _chat_content(body: Json) -> _Content:
+    choices = body["choices"]
+    message = choices[0]["message"]
+    calls_tool = bool(message.get("tool_calls") or message.get("function_call"))
+    if choices[0].get("error") or not (calls_tool or "content" in message or "role" in message):
+        raise ValueError("not a reply")
+    tokens = None
+    if (usage := body.get("usage")) and usage.get("completion_tokens") is not None:
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+        tokens = Tokens(usage.get("prompt_tokens") or 0, usage["completion_tokens"], cached)
+    content = message.get("content")
+    text = _text((message.get("refusal") or "") if content is None else content)
+    return _Content(text, calls_tool, {choice.get("finish_reason") for choice in choices}, tokens)
+
+
+def _messages_content(body: Json) -> _Content:
+    tokens = None
+    if usage := body.get("usage"):
+        read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
+        tokens = Tokens(usage["input_tokens"] + read + written, usage["output_tokens"], read, written)
+    calls_tool = any(block["type"] == "tool_use" for block in body["content"])
+    return _Content(_text(body["content"]), calls_tool, {body.get("stop_reason")}, tokens)
+
+
+def _responses_content(body: Json) -> _Content:
+    tokens = None
+    if usage := body.get("usage"):
+        cached = (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0
+        tokens = Tokens(usage["input_tokens"], usage["output_tokens"], cached)
+    text = "".join(_text(item["content"]) for item in body["output"] if item["type"] == "message")
+    calls_tool = any(item["type"].endswith("_call") for item in body["output"])
+    stop = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
+    return _Content(text, calls_tool, {stop}, tokens)
+
+
+def _text(content: str | list[Json]) -> str:
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        raise TypeError("not content")
+    return "".join(part["text"] for part in content if part["type"] in ("text", "output_text"))
+
+
+CHAT = Dialect("openai", "/chat/completions", _chat_content)
+RESPONSES = Dialect("openai", "/responses", _responses_content)
+MESSAGES = Dialect("anthropic", "/messages", _messages_content)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    dialect: Dialect
+    body: Json
+    betas: str | None = None
+    """The `anthropic-beta` header, which changes replies as the body does."""
+
+    @property
+    def deterministic(self) -> bool:
+        return self.body.get("temperature") == 0
+
+    @property
+    def output_limit(self) -> int | None:
+        """The most tokens that the reply may have, over all its choices."""
+        limits = [self.body[key] for key in _OUTPUT_LIMITS if self.body.get(key) is not None]
+        choices = self.body.get("n") or 1
+        if limits and all(type(count) is int and 0 < count < 2**31 for count in (*limits, choices)):
+            return int(max(limits) * choices)
+        return None
+
+    def pinned(self, model: str, params: Mapping[str, Any]) -> "Request":
+        if self.dialect is RESPONSES:
+            params = {"max_output_tokens" if key in _OUTPUT_LIMITS else key: value for key, value in params.items()}
+        return Request(self.dialect, {**overlay(self.body, params), "model": model}, self.betas)
+
+
+def conversation(api: str, model: str, messages: list[Json], params: Json) -> Request:
+    if api != "anthropic":
+        return Request(CHAT, {**params, "model": model, "messages": messages})
+    body = {"max_tokens": _ANTHROPIC_OUTPUT_LIMIT, **params, "model": model}
+    roles = ("system", "developer")
+    if system := [_text(message["content"]) for message in messages if message["role"] in roles]:
+        body["system"] = "\n\n".join(system)
+    return Request(MESSAGES, {**body, "messages": [message for message in messages if message["role"] not in roles]})
+
+
+def overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
+    """The output limit has several names, and servers refuse a request with two of them."""
+    replaced = _OUTPUT_LIMITS if any(key in over for key in _OUTPUT_LIMITS) else ()
+    return {**{key: value for key, value in under.items() if key not in replaced}, **over}

@@ -1,0 +1,106 @@
+"""Why an attempt failed, whether another may help, and what a person can do about it."""
+
+import json
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from forge.protocol.provider import ProviderConfig
+
+LONGEST_PAUSE = 120
+_QUOTA_CODES = (b"insufficient_quota", b"billing_hard_limit_reached", b"billing_error", b"credit balance is too low")
+_RUN_AGAIN = "Run again later; the replies so far are saved."
+
+
+@dataclass
+class Fault(Exception):
+    reason: str
+    """The name that its retries are counted under."""
+    what: str
+    """Follows the provider's name in a sentence."""
+    hint: str
+    said: str = ""
+    """The server's own words, which may quote the key."""
+    status: int | None = None
+    retries: float = 0
+    """The most that are worth making, whatever the provider's settings allow."""
+    pause: float | None = None
+    overloaded: bool = False
+    billed: bool = False
+    """The server may have done the work."""
+    request_only: bool = False
+    """Other requests may still succeed."""
+
+
+def from_status(config: ProviderConfig, status: int, headers: Mapping[str, str], data: bytes) -> Fault:
+    fault = Fault(str(status), f"answered HTTP {status}", _RUN_AGAIN, _server_words(data), status)
+    if status == 402 or any(code in data for code in _QUOTA_CODES):
+        fault.hint = "The account's quota or credit is spent. Add to it and run again; the replies so far are saved."
+    elif status in (401, 403):
+        fault.hint = (
+            f"Check that {config.key_variable} holds a valid key that may use '{config.model}'."
+            if config.key_variable
+            else "No key was sent. Put it in a variable, and name the variable in the provider's api_key_env."
+        )
+    elif status in (404, 405, 501):
+        fault.hint = f"Check the model '{config.model}', the api, and base_url, which usually ends in /v1."
+    elif status < 400:
+        fault.hint = "Forge follows no redirect, since it could carry the key away. Set base_url to the final address."
+    elif status in (408, 409, 429) or status >= 500:
+        fault.overloaded = status in (429, 503, 529)
+        fault.billed = status in (504, 524)
+        fault.pause = _retry_after(headers)
+        if fault.pause is not None and fault.pause > LONGEST_PAUSE:
+            fault.what += f" and asked for a wait of {fault.pause:.0f} s"
+            fault.pause = None
+        elif headers.get("x-should-retry") != "false":
+            fault.retries = math.inf
+    else:
+        fault.hint = "The server refused this request. Check the provider's params and the prompt's length."
+        fault.request_only = True
+    return fault
+
+
+def from_body(data: bytes) -> Fault:
+    hint = "If this lasts, check that the provider's api and base_url name a chat server."
+    return Fault("bad_reply", "answered HTTP 200 without a reply", hint, _server_words(data), 200, 2, billed=True)
+
+
+def from_transport(config: ProviderConfig, error: Exception) -> Fault:
+    from pyreqwest.exceptions import BuilderError, ConnectError, ConnectTimeoutError
+
+    causes = getattr(error, "details", {}).get("causes")
+    said = causes[-1]["message"] if causes else str(error)
+    if isinstance(error, BuilderError) or "certificate" in said:
+        hint = "Check base_url. For a private certificate authority, set SSL_CERT_FILE to its certificate."
+        return Fault("connect", "could not be reached", hint, said)
+    if isinstance(error, ConnectError | ConnectTimeoutError):
+        hint = "Check that the server is running, and base_url and any proxy variables."
+        return Fault("connect", "could not be reached", hint, said, retries=1 if isinstance(error, TimeoutError) else 3)
+    if isinstance(error, TimeoutError):
+        hint = "Raise the provider's timeout or lower its concurrency."
+        what = f"did not answer within {config.timeout:g} s"
+        return Fault("timeout", what, hint, retries=2, overloaded=True, billed=True)
+    return Fault("disconnect", "broke off its answer", _RUN_AGAIN, said, retries=math.inf, billed=True)
+
+
+def _server_words(data: bytes) -> str:
+    try:
+        error = json.loads(data)["error"]
+        return str(error["message"] if isinstance(error, dict) else error)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return data.decode(errors="replace")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz
+
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        value = headers.get(name, "")
+        try:
+            date = parsedate_tz(value)
+            return max(0.0, mktime_tz(date) - time.time() if date else float(value) * unit)
+        except (ValueError, OverflowError):
+            continue
+    return None

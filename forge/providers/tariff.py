@@ -1,0 +1,63 @@
+"""What a provider's tokens cost."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from forge.protocol.provider import ProviderConfig
+from forge.providers.dialects import Tokens
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
+# A token is at least a byte, but servers add a chat template and instructions for tools.
+_ADDED_TOKENS = 1000
+
+
+class Tariff:
+    def __init__(self, config: ProviderConfig) -> None:
+        self._config = config
+
+    @property
+    def known(self) -> bool:
+        return self._config.prices is not None or self._listing is not None
+
+    def cost(self, tokens: Tokens) -> float | None:
+        if prices := self._config.prices:
+            return (tokens.input * prices.input + tokens.output * prices.output) / 1e6
+        if self._listing is None:
+            return None
+        from genai_prices import Usage
+
+        read = min(tokens.cache_read, tokens.input)
+        usage = Usage(
+            input_tokens=tokens.input,
+            output_tokens=tokens.output,
+            cache_read_tokens=read,
+            cache_write_tokens=tokens.cache_write,
+        )
+        return float(self._listing.model.calc_price(usage, self._listing.provider).total_price)
+
+    def worst_case(self, request_bytes: int, output_limit: int | None) -> float | None:
+        """None if nothing bounds the reply's length."""
+        if output_limit is None:
+            if prices := self._config.prices:
+                output_limit = None if prices.output else 0
+            elif self._listing:
+                output_limit = self._listing.model.context_window
+        if output_limit is None:
+            return None
+        size = request_bytes + _ADDED_TOKENS
+        # Writing to a vendor's prompt cache is the dearest way to send a token.
+        return self.cost(Tokens(size, output_limit, cache_write=size))
+
+    @cached_property
+    def _listing(self) -> "PriceCalculation | None":
+        # The list takes 0.2 s to import and has only https vendors. It is the bundled one: nothing starts its updater.
+        if not (self._config.url or "").startswith("https://"):
+            return None
+        from genai_prices import Usage, calc_price
+
+        try:
+            return calc_price(Usage(), self._config.model, provider_api_url=self._config.url)
+        except LookupError:
+            return None
