@@ -52,16 +52,16 @@ def last_word(body):
 class MockModel:
     """`answer` runs on the server's one thread, so it should return `Answer(delay=...)` rather than sleep."""
 
-    def __init__(self, answer=last_word, *, tls=None, keep_requests=True):
+    def __init__(self, answer=last_word, *, host="127.0.0.1", tls=None, keep_requests=True):
         self.answer = answer
         self.requests = []
         self.in_flight = 0
         self.most_in_flight = 0
         self._tls = tls
         self._keep_requests = keep_requests
-        self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._socket = socket.create_server((host, 0), backlog=1024)
         self.port = self._socket.getsockname()[1]
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/v1"
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.port}/v1"
 
     def __enter__(self):
         started = threading.Event()
