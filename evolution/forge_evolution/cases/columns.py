@@ -12,7 +12,8 @@ MAX_COLUMNS = 1_000
 
 # Taken for data, one of these would switch a check off without a word.
 _NEARLY_RESERVED = {"mustpass": MUST_PASS, "asserts": ASSERT, "assertions": ASSERT}
-_WORD = re.compile(r"[^\W_]+")
+# Not \w, which would cut a word at each combining mark.
+_WORD = re.compile(r"[^\s!-/:-@\[-^`{-~\u200b\ufeff]+")
 
 
 def aliases(column: str) -> tuple[str, ...]:

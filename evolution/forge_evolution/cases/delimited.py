@@ -39,8 +39,9 @@ class _Record(NamedTuple):
         return max(index for index, cell in enumerate(self.cells, 1) if cell.strip())
 
     @property
-    def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
+    def is_lone_cell(self) -> bool:
+        """As a title is. A heading beside an empty one for row numbers does not count."""
+        return sum(1 for cell in self.cells if cell.strip()) == 1 and not (len(self.cells) == self.extent == 2)
 
 
 class _Layout(NamedTuple):
@@ -91,8 +92,8 @@ def _choose_layout(text: str, file: str, delimiters: str, usual: str) -> tuple[_
     if not layouts:
         return _dialect(text, file, usual), 1
 
-    def merit(layout: _Layout) -> tuple[bool, int, float]:
-        return layout.fit > 0.5, -layout.header.line, layout.fit
+    def merit(layout: _Layout) -> tuple[bool, bool, int, float]:
+        return layout.fit == 1, layout.fit > 0.5, -layout.header.line, layout.fit
 
     best, *rest = sorted(layouts, key=merit, reverse=True)
     if rest and merit(rest[0]) == merit(best):
@@ -135,7 +136,7 @@ def _layout(text: str, file: str, dialect: _Dialect) -> _Layout | None:
 def _header_index(sample: list[_Record]) -> int | None:
     """Skips a title: lone cells, or a block that a blank row parts from a wider table."""
     top = sample[: _TITLE_ROWS + 1]
-    first = next((index for index, row in enumerate(top) if row.filled > 1), None)
+    first = next((index for index, row in enumerate(top) if not row.is_lone_cell), None)
     if first is not None:
         for index, row in enumerate(top[first + 1 :], first + 1):
             if row.after_gap:

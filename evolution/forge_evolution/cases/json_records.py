@@ -33,7 +33,10 @@ def json_rows(text: str, file: str, *, may_be_wrapped: bool) -> Iterator[Row]:
         return _lines(cursor)
     if cursor.take(_WRAPPED_LIST):
         return _items(cursor, _WRAPPED_LIST_END)
-    raise mistake(file, "the file is not a list of cases.", f"{SHAPE} With one case a line, name it .jsonl.")
+    if not text.strip():
+        return iter(())
+    what = f"the file starts with {quoted(text.lstrip()[:20])}, not with a list of cases."
+    raise mistake(file, what, f"{SHAPE} With one case a line, name it .jsonl.")
 
 
 class _Cursor:
@@ -52,8 +55,8 @@ class _Cursor:
         try:
             record, end = decode_json(self.text, self.offset)
         except json.JSONDecodeError as error:
-            what = f"the case is not valid JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}."
-            raise mistake(place(self.file, self.line), what, _SYNTAX) from None
+            problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+            raise mistake(place(self.file, self.line), f"this is not valid JSON: {problem}.", _SYNTAX) from None
         except ValueError as error:
             raise mistake(place(self.file, self.line), f"{error}.", "Correct that case.") from None
         row = record_row(record, self.file, self.line)

@@ -43,22 +43,35 @@ def _integer(digits: str) -> int:
         raise ValueError("a number has too many digits") from None
 
 
-_decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_int=_integer)
+class _NotInJson(Exception):
+    """NaN or Infinity, which Python's decoder would accept."""
 
 
-def decode_json(text: str, start: int = 0) -> tuple[Any, int]:
+def _refuse(constant: str) -> None:
+    raise _NotInJson(constant)
+
+
+STRICT = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_int=_integer)
+"""For what people and judges write, where a repeated key is ambiguous."""
+STANDARD = json.JSONDecoder(parse_constant=_refuse, parse_int=_integer)
+"""For outputs, which are JSON if the application that reads them would think so."""
+
+
+def decode_json(text: str, start: int, decoder: json.JSONDecoder = STRICT) -> tuple[Any, int]:
     """The value at `start` and where it ends. JSONDecodeError is bad syntax; any other ValueError, a bad value."""
     try:
-        value, end = _decoder.raw_decode(text, start)
+        value, end = decoder.raw_decode(text, start)
+    except _NotInJson as error:
+        raise json.JSONDecodeError(f"{error} is not a JSON value, before", text, len(text)) from None
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
     check_value(value)
     return value, end
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, decoder: json.JSONDecoder = STRICT) -> Any:
     text = text.strip(" \t\r\n")
-    value, end = decode_json(text)
+    value, end = decode_json(text, 0, decoder)
     if end < len(text):
         raise json.JSONDecodeError("Extra data", text, end)
     return value

@@ -12,8 +12,9 @@ from forge_evolution.cases.problems import mistake, place, quoted
 from forge_evolution.cases.table import Row
 from forge_evolution.cases.values import MAX_DEPTH, TOO_DEEP
 
+# What aliases may add, in characters. Each value counts for `_VALUE_SIZE` more than its text.
 MAX_ALIASED = 256_000_000
-"""What aliases may add, in characters, where each value counts for `_VALUE_SIZE` more than its text."""
+MAX_GROWTH = 1_000
 
 _VALUE_SIZE = 32
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
@@ -48,12 +49,12 @@ class _Document:
         self._text = text
         self._file = file
         self._anchors: dict[str, _Node] = {}
-        self._aliased = 0
+        self._room = min(MAX_ALIASED, MAX_GROWTH * len(text))
         self.line = 1
 
     def next(self) -> Any:
         try:
-            event = next(self._events)
+            event: Any = next(self._events)
         except yaml.MarkedYAMLError as error:
             self.line = error.problem_mark.line + 1 if error.problem_mark else self.line
             cure = "Indent with spaces, and quote text that holds ': ' or starts with a symbol."
@@ -83,7 +84,7 @@ class _Document:
 
     def node(self, event: Any, depth: int = 0) -> _Node:
         if isinstance(event, yaml.AliasEvent):
-            node = self._alias(event.anchor)
+            node = self._alias(str(event.anchor))
             self._check_depth(depth + node.height)
             return node
         if event.tag not in _PLAIN_TAGS:
@@ -104,9 +105,10 @@ class _Document:
     def _alias(self, anchor: str) -> _Node:
         if (node := self._anchors.get(anchor)) is None:
             raise self.mistake(f"no finished anchor is called {quoted(anchor)}.", "Quote text that starts with '*'.")
-        self._aliased += node.size
-        if self._aliased > MAX_ALIASED:
-            raise self.mistake(f"aliases expand to more than {MAX_ALIASED:,} characters.", "Use fewer aliases.")
+        self._room -= node.size
+        if self._room < 0:
+            what = f"aliases grow the file more than {MAX_GROWTH:,} times, or past {MAX_ALIASED:,} characters."
+            raise self.mistake(what, "Use fewer aliases.")
         return node
 
     def _list(self, depth: int) -> _Node:

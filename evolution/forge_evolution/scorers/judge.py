@@ -9,6 +9,7 @@ from forge.protocol.canonical import digest_of
 from forge.protocol.errors import Code, ForgeError
 from forge_evolution.cases import CaseTable
 from forge_evolution.cases.problems import quoted
+from forge_evolution.cases.values import STRICT
 from forge_evolution.scorers.embedded_json import objects_in
 from forge_evolution.scorers.scorer import Comparison, Result, Share, Trial, Unscorable
 from forge_evolution.scorers.verdict import read_verdict
@@ -71,7 +72,7 @@ class Judge(Comparison):
             raise ForgeError(
                 Code.PROVIDER_ERROR,
                 f"{trial.case.place}: the judge '{self.name}' gave no verdict: {error}. It said {quoted(reply)}",
-                hint=f"Give the provider '{self.provider}' a model that can answer in JSON, and enough tokens to finish.",
+                hint=f"Give the provider '{self.provider}' a model that answers in JSON, and enough tokens to finish.",
             ) from None
 
     def _messages(self, blocks: dict[str, str]) -> list[dict[str, str]]:
@@ -88,7 +89,7 @@ class Judge(Comparison):
         # A verdict that stands in the data is the judge quoting, not deciding.
         results = [
             read_verdict(found, self.threshold)
-            for found, spelling in objects_in(reply)
+            for found, spelling in objects_in(reply, STRICT)
             if "pass" in found and "".join(spelling.split()) not in data
         ]
         if not results:

@@ -10,6 +10,9 @@ from forge_evolution.scorers.scorer import FAIL, PASS, Result, Trial, Unscorable
 from forge_evolution.scorers.text import TextComparison, as_text
 
 MAX_SECONDS = 1.0
+MAX_UNROLLED = 100_000
+
+_PIECE = r"(?s)\\.|\[(?:\\.|[^\]\\])++\]|\{(\d+)(?:,\d*)?\}|."
 
 
 class Regex(TextComparison):
@@ -29,7 +32,24 @@ class Regex(TextComparison):
 def _compile(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
     if not pattern:
         raise ValueError("an empty pattern matches everything")
+    if _unrolled_size(pattern) > MAX_UNROLLED:
+        raise ValueError(f"its counted repeats come to more than {MAX_UNROLLED:,} characters")
     try:
         return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
     except (regex.error, RecursionError, OverflowError, KeyError) as error:
         raise ValueError(f"it is not a regular expression: {error}") from None
+
+
+def _unrolled_size(pattern: str) -> int:
+    """Compiling writes x{n} out n times, with no time limit."""
+    groups, last = [0], 0
+    for piece in regex.finditer(_PIECE, pattern):
+        if piece[0] == "(":
+            groups.append(0)
+            continue
+        if piece[1]:
+            last *= max(int(piece[1]) - 1, 0)
+        else:
+            last = groups.pop() if piece[0] == ")" and len(groups) > 1 else 1
+        groups[-1] += last
+    return sum(groups)

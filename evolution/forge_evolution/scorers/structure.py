@@ -1,18 +1,22 @@
 """The json scorer: is it JSON, is it the expected JSON, does it fit a schema."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, field_validator
 
-from forge_evolution.cases.values import check_value, parse_json
+from forge_evolution.cases.values import STANDARD, check_value, parse_json
 from forge_evolution.scorers.embedded_json import objects_in, unfenced
 from forge_evolution.scorers.scorer import PASS, Comparison, Result, Trial, Unscorable, failure
 
 if TYPE_CHECKING:
-    from jsonschema_rs import Validator
+    from jsonschema_rs import ValidationError, Validator
+
+_REFERENCE = re.compile(r'"\$(ref|dynamicRef|recursiveRef)"')
+_ALTERNATIVES = re.compile(r'"(any|one|all)Of"')
 
 
 class Json(Comparison):
@@ -52,19 +56,23 @@ class Json(Comparison):
 
     def _values(self, output: str) -> Iterator[Any]:
         if self.find == "inside":
-            return (value for value, _ in objects_in(output))
-        return iter([parse_json(unfenced(output) if self.find == "fenced" else output)])
+            return (value for value, _ in objects_in(output, STANDARD))
+        return iter([parse_json(unfenced(output) if self.find == "fenced" else output, STANDARD)])
 
     def _misfit(self, value: Any) -> str:
         if self.shape is None:
             return ""
-        from jsonschema_rs import ValidationError
+        validator = _compile(self._schema_text)
+        if validator.is_valid(value):
+            return ""
+        # Where references meet alternatives, an explanation can grow exponentially with the depth of the value.
+        if _REFERENCE.search(self._schema_text) and _ALTERNATIVES.search(self._schema_text):
+            return "does not fit the schema"
+        return _explain(next(validator.iter_errors(value)))
 
-        try:
-            _compile(self._schema_text).validate(value)
-        except ValidationError as error:
-            return f"at /{'/'.join(map(str, error.instance_path))}: {error.message}"
-        return ""
+
+def _explain(error: "ValidationError") -> str:
+    return f"at /{'/'.join(map(str, error.instance_path))}: {error.message}"
 
 
 def _as_json(written: Any) -> Any:
@@ -88,8 +96,9 @@ def _compile(schema: str) -> "Validator":
             schema, offline=True, validate_formats=True, pattern_options=jsonschema_rs.RegexOptions(), mask="the value"
         )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
+        problem = _explain(error) if isinstance(error, jsonschema_rs.ValidationError) else error
         raise ValueError(
-            f"it is not a usable JSON Schema: {str(error).splitlines()[0]}. "
+            f"it is not a usable JSON Schema: {problem}. "
             "A $ref must point inside the schema, and a pattern may not look around or refer back."
         ) from None
 

@@ -19,5 +19,5 @@ class Cost(Scorer):
     async def check(self, trial: Trial, expected: None) -> Result:
         if trial.cost is None:
             what = f"the scorer '{self.name}' needs the cost of the case, but the model's price is unknown."
-            raise mistake(trial.case.place, what, "Give the provider a price, or remove the scorer.")
+            raise mistake(trial.case.place, what, "Give the provider 'prices', or remove the scorer.")
         return PASS if trial.cost <= self.max_usd else failure(f"cost ${trial.cost:.3g}")
