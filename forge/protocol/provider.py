@@ -53,7 +53,8 @@ class ProviderConfig(Settings):
     @property
     def key_variable(self) -> str | None:
         """A vendor's usual variable is read only for the vendor's own URL, so no other server gets it by default."""
-        return self.api_key_env or dict(_VENDORS.values()).get(self.url or "")
+        url, variable = _VENDORS.get(self.api, (None, None))
+        return self.api_key_env or (variable if self.url == url else None)
 
     @property
     def deterministic(self) -> bool:

@@ -82,6 +82,9 @@ def _chat_content(body: Json) -> _Content:
     if (usage := body.get("usage")) and usage.get("completion_tokens") is not None:
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
         tokens = Tokens(usage.get("prompt_tokens") or 0, usage["completion_tokens"], cached)
+    # Every choice and tool call is taken apart again when a program asks for a stream.
+    if not all(isinstance(call, dict) for choice in choices for call in choice["message"].get("tool_calls") or ()):
+        raise ValueError("not a reply")
     content = message.get("content")
     text = _text((message.get("refusal") or "") if content is None else content)
     return _Content(text, calls_tool, {choice.get("finish_reason") for choice in choices}, tokens)
@@ -92,7 +95,7 @@ def _messages_content(body: Json) -> _Content:
     if usage := body.get("usage"):
         read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
         tokens = Tokens(usage["input_tokens"] + read + written, usage["output_tokens"], read, written)
-    calls_tool = any(block["type"] == "tool_use" for block in body["content"])
+    calls_tool = any(block["type"] == "tool_use" for block in _list(body["content"]))
     return _Content(_text(body["content"]), calls_tool, {body.get("stop_reason")}, tokens)
 
 
@@ -101,7 +104,7 @@ def _responses_content(body: Json) -> _Content:
     if usage := body.get("usage"):
         cached = (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0
         tokens = Tokens(usage["input_tokens"], usage["output_tokens"], cached)
-    text = "".join(_text(item["content"]) for item in body["output"] if item["type"] == "message")
+    text = "".join(_text(_list(item["content"])) for item in _list(body["output"]) if item["type"] == "message")
     calls_tool = any(item["type"].endswith("_call") for item in body["output"])
     stop = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
     return _Content(text, calls_tool, {stop}, tokens)
@@ -110,9 +113,14 @@ def _responses_content(body: Json) -> _Content:
 def _text(content: str | list[Json]) -> str:
     if isinstance(content, str):
         return content
-    if not isinstance(content, list):
-        raise TypeError("not content")
-    return "".join(part["text"] for part in content if part["type"] in ("text", "output_text"))
+    return "".join(part["text"] for part in _list(content) if part["type"] in ("text", "output_text"))
+
+
+def _list(value: object) -> list[Json]:
+    """An empty string or object iterates like an empty list, and would be read as an empty answer."""
+    if not isinstance(value, list):
+        raise TypeError("not a list")
+    return value
 
 
 CHAT = Dialect("openai", "/chat/completions", _chat_content)

@@ -129,8 +129,9 @@ class Endpoint:
         builder = ClientBuilder().user_agent("pulsing-forge").default_headers(headers).follow_redirects(False)
         builder = builder.timeout(timedelta(seconds=self.config.timeout)).connect_timeout(_CONNECT_TIMEOUT)
         # A proxy's loopback is not this machine's.
-        if urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1"):
-            builder = builder.no_proxy()
+        if (url := urlsplit(self.url)).hostname in ("localhost", "127.0.0.1", "::1"):
+            # Direct plain HTTP without redirects never meets a certificate, so the machine need not have any roots.
+            builder = builder.no_proxy().danger_accept_invalid_certs(url.scheme == "http")
         return builder.build()
 
     def _worst_case(self, request: Request, data: bytes) -> float:

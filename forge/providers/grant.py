@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from forge.protocol.canonical import digest_of
 from forge.protocol.errors import ForgeError
 from forge.providers.dialects import Json, Request
 from forge.providers.models import Models
@@ -71,16 +70,11 @@ class Grant:
             raise self.fail(case.error)
         if case.asked.total() >= MAX_CALLS_PER_CASE:
             raise Refusal(403, f"A case may make at most {MAX_CALLS_PER_CASE} model calls.")
-        name = digest_of(request.body)
-        occurrence = case.asked[name]
-        case.asked[name] += 1
         if not case.outstanding:
             case.waiting_since = time.monotonic()
         case.outstanding.add(task)
         try:
-            reply, body = await models.relay(
-                provider, request, side=case.side, repeat=case.repeat, occurrence=occurrence
-            )
+            reply, body = await models.relay(provider, request, side=case.side, repeat=case.repeat, asked=case.asked)
         except ForgeError as error:
             raise self.fail(error) from None
         finally:

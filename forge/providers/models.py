@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 from blake3 import blake3
 
+from forge.protocol.canonical import digest_of
 from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.provider import ProviderConfig
 from forge.providers import recording
@@ -91,14 +93,17 @@ class Models:
         return reply
 
     async def relay(
-        self, provider: str, request: Request, *, side: str, repeat: int, occurrence: int
+        self, provider: str, request: Request, *, side: str, repeat: int, asked: Counter[str]
     ) -> tuple[Reply, Json]:
         """Answers a program's own request, with the provider's model and params in place of the program's.
 
-        `occurrence` counts identical requests in one case: a program that samples five answers must get five.
+        `asked` counts this case's requests, so that a program which samples one five times gets five replies.
         """
-        config, draw = self.config(provider), (repeat, occurrence)
+        config = self.config(provider)
         request = request.pinned(config.model, config.params)
+        name = digest_of(request.body)
+        draw = (repeat, asked[name])
+        asked[name] += 1
         if config.api != "replay":
             return await self._ask(provider, request, side, draw)
         if config.record is None:

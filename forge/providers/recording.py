@@ -39,7 +39,7 @@ class Recording:
         self._added: dict[str, Line] = {}
 
     def find(self, request: Request, draw: tuple[int, ...]) -> Line:
-        line = self._lines.get(_key(request, draw)) or self._lines.get(_key(request, _any(draw)))
+        line = self._lines.get(_key(request, draw)) or self._lines.get(_key(request, _any_repeat(draw)))
         if line is None:
             raise failure(
                 f"This prompt has no recorded replies: {self._path} holds only the requests that were recorded, "
@@ -52,7 +52,7 @@ class Recording:
 
     def add(self, request: Request, draw: tuple[int, ...], reply: Reply, body: Json | None, *, steady: bool) -> None:
         """A `steady` reply stands for every repeat; a sampled one only for its own."""
-        key = _key(request, _any(draw) if steady else draw)
+        key = _key(request, _any_repeat(draw) if steady else draw)
         self._added[key] = Line(
             request=key,
             text=reply.text,
@@ -108,10 +108,11 @@ def _unusable(path: str, error: OSError) -> ForgeError:
 
 
 def _key(request: Request, draw: tuple[int, ...]) -> str:
+    """`draw` tells samples of one request apart: the repeat, then for a program its place among identical calls."""
     return digest_of([request.dialect.path, request.body, request.betas, draw])[:24]
 
 
-def _any(draw: tuple[int, ...]) -> tuple[int, ...]:
+def _any_repeat(draw: tuple[int, ...]) -> tuple[int, ...]:
     return (-1, *draw[1:])
 
 

@@ -55,7 +55,7 @@ def _messages(body: Json) -> Iterator[Json]:
 
 
 def _responses(body: Json) -> Iterator[Json]:
-    opening = {**body, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    opening: Json = {**body, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     ending = "response.incomplete" if body.get("status") == "incomplete" else "response.completed"
     steps = [
         {"type": "response.created", "response": opening},
