@@ -17,12 +17,14 @@ Count = Annotated[int, Field(strict=True)]
 # Below this many cases, the narrowest margin that a harmless edit can show is too wide to protect anything.
 SMALL_SUITE = 100
 
+_MARGINS = {"non_inferior": 0.05, "no_new_failures": 0.1, "improve": 0.0}
+
 
 class Policy(Settings):
     version: str = "1"
     metric: str | None = None
     rule: Literal["non_inferior", "no_new_failures", "improve"] = "non_inferior"
-    margin: Number = Field(default=0.05, ge=0, lt=1)
+    margin: Number = Field(default=_MARGINS["non_inferior"], ge=0, lt=1)
     alpha: Number = Field(default=0.05, ge=1e-6, le=0.25)
     repeats: Count = Field(default=1, ge=1, le=100)
     min_cases: Count = Field(default=1, ge=1)
@@ -39,8 +41,10 @@ class Policy(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _any_gain_improves(cls, data: Any) -> Any:
-        return {"margin": 0.0, **data} if isinstance(data, dict) and data.get("rule") == "improve" else data
+    def _default_the_margin_by_rule(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(rule := data.get("rule"), str) and rule in _MARGINS:
+            return {"margin": _MARGINS[rule], **data}
+        return data
 
     @model_validator(mode="after")
     def _leave_room_for_a_tie(self) -> Self:
@@ -52,7 +56,8 @@ class Policy(Settings):
 
     @property
     def tolerated_loss(self) -> float:
-        return 0.0 if self.rule == "improve" else self.margin
+        """A loss that the rule allows overall is no reason to reject a slice or another metric."""
+        return self.margin if self.rule == "non_inferior" else 0.0
 
     def deciding_metric(self, metrics: Collection[str]) -> str:
         """The metric that the rule applies to, among metrics that passed `check`."""
@@ -87,7 +92,7 @@ class Policy(Settings):
 def recommend(cases: int, metric: str) -> tuple[str, str]:
     """The text of a policy that a harmless edit can pass on this many cases, and the reason for it."""
     if cases < SMALL_SUITE:
-        rule, margin = "no_new_failures", 0.05
+        rule, margin = "no_new_failures", _MARGINS["no_new_failures"]
         meaning = "For graded scores: a case fails when it drops by more than this."
         why = (
             f"A suite of {cases} is too small to show that a loss is slight (that takes {SMALL_SUITE} cases), "
@@ -124,4 +129,4 @@ auto_promote = false
 
 def _margin_shown_by(cases: int) -> float:
     """Fitted so that an edit passes over 90% of the time when 5% of each side's results flip at random."""
-    return max(0.01, math.ceil(200 * (0.94 / math.sqrt(cases) + 2 / cases)) / 200)
+    return max(0.01, math.ceil(200 * (0.96 / math.sqrt(cases) + 2 / cases)) / 200)

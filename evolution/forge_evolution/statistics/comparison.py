@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from forge.protocol.errors import Code, ForgeError
 from forge_evolution.policy import Policy
@@ -36,11 +37,15 @@ class Comparison:
         self._order = sorted(range(len(traits)), key=lambda _: draw())
         self._samples = samples = {name: Sample(results, name, self._order) for name in graded}
 
+        def bar(check: str, name: str, height: float) -> Bar:
+            return Bar(check, name, samples[name], height, policy.alpha, policy.repeats == 1 and not graded[name])
+
         losses = {name: loss for name, loss in policy.allowed_regressions.items() if loss < 1}
-        self._bars = [Bar(f"regression:{name}", name, samples[name], -losses[name], policy.alpha) for name in losses]
+        self._bars = [bar(f"regression:{name}", name, -loss) for name, loss in losses.items()]
         if policy.rule != "no_new_failures":
-            height = policy.margin if policy.rule == "improve" else -policy.margin
-            self._bars.insert(0, Bar(policy.rule, metric, samples[metric], height, policy.alpha))
+            self._bars.insert(
+                0, bar(policy.rule, metric, policy.margin if policy.rule == "improve" else -policy.margin)
+            )
         ignored = policy.allowed_regressions.keys() - losses.keys()
         self._must_pass_on = [name for name in graded if name == metric or not (graded[name] or name in ignored)]
 
@@ -102,7 +107,7 @@ class Comparison:
             fixed=fixed,
             broken=broken,
             flaky=flaky,
-            failed_must_pass=self._failed_must_pass(),
+            failed_must_pass=self._failed_must_pass,
         )
 
     def _batches(self, full: bool) -> Iterator[list[Trial]]:
@@ -155,12 +160,14 @@ class Comparison:
     def _counted_findings(self) -> list[Finding]:
         findings = gates.caps(self._policy, self._results, self._pass_scores)
         if self._must_pass:
-            findings.append(gates.must_pass(len(self._failed_must_pass()), len(self._must_pass)))
+            findings.append(gates.must_pass(len(self._failed_must_pass), len(self._must_pass)))
         if self._policy.min_cases > 1:
             findings.append(gates.min_cases(self._policy.min_cases, self._results.cases))
         return [*findings, gates.scores_something(self._metric, self._samples[self._metric])]
 
+    @cached_property
     def _failed_must_pass(self) -> list[int]:
+        """Must-pass cases are all in the first batch."""
         needs = [(self._results.candidate[name], self._pass_scores[name]) for name in self._must_pass_on]
         return [case for case in self._must_pass if any(min(scores.of(case)) < least for scores, least in needs)]
 
@@ -183,8 +190,8 @@ class Comparison:
 
     def _metric_result(self, name: str) -> MetricResult:
         sample, alpha = self._samples[name], self._policy.alpha
-        height = next((bar.height for bar in self._bars if bar.metric == name), 0.0)
-        level = gates.level_for(sample, alpha)
+        height, level = next(((bar.height, bar.alpha) for bar in self._bars if bar.metric == name), (0.0, alpha))
+        level = gates.level_for(sample, level)
         return MetricResult(
             cases=sample.cases,
             baseline=sample.baseline,

@@ -20,7 +20,7 @@ class MetricResult(Record):
     interval: tuple[float, float]
     confidence: float
     p_value: float
-    """One-sided, against the metric's bar, or against no gain where it has none."""
+    """One-sided, against the metric's bar, or against no gain where it has none. Raised to allow for stopping."""
 
 
 class SliceResult(Record):

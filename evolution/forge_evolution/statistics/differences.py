@@ -52,8 +52,6 @@ class Differences(NamedTuple):
 
     def _lower(self, level: float, bar: float) -> float:
         bound = _lower_bound(self.points, level)
-        if abs(bound - bar) > 0.01:
-            return bound
         # The bound is approximate where the test is exact, so a near tie goes the test's way.
         return max(bound, bar + 1e-9) if self.p_value(bar) <= level else min(bound, bar)
 

@@ -8,10 +8,10 @@ from forge_evolution.policy import Policy
 from forge_evolution.statistics import stopping
 from forge_evolution.statistics.results import Results, Sample
 
-RERUNS = 4
-_RERUNS_THAT_CONFIRM = 3
+RERUNS = 6
+_RERUNS_THAT_CONFIRM = 4
 
-# 0.8 - 0.75 is not more than 0.05, whatever floating point says.
+# 0.8 - 0.7 is not more than 0.1, whatever floating point says.
 ROUNDING = 1e-9
 
 
@@ -31,19 +31,28 @@ class Bar(NamedTuple):
     metric: str
     sample: Sample
     height: float
-    alpha: float
+    policy_alpha: float
+    single_pass_fail: bool
+
+    @property
+    def mcnemar(self) -> bool:
+        return self.single_pass_fail and self.height == 0
+
+    @property
+    def alpha(self) -> float:
+        return self.policy_alpha if self.mcnemar else self.policy_alpha * stopping.FINAL_SHARE
 
     def outcome(self) -> tuple[bool | None, bool]:
         """Whether it passed, and whether going on is futile."""
         seen, level = self.sample.differences, level_for(self.sample, self.alpha)
         forecast = seen, len(self.sample.order), self.height, self.alpha
-        if seen.p_value(self.height) <= level and (self.sample.complete or stopping.will_clear(*forecast)):
+        if seen.p_value(self.height) <= level and (
+            self.sample.complete or stopping.will_qualify(*forecast, mcnemar=self.mcnemar)
+        ):
             return True, False
-        harm = (-seen).p_value(-self.height)
-        if harm <= level:
+        if (-seen).p_value(-self.height) <= level:
             return False, False
-        # Results that lean towards harm go on, so that a bad change is called rejected rather than inconclusive.
-        return None, self.sample.complete or (harm > self.alpha and stopping.hopeless(*forecast))
+        return None, self.sample.complete or stopping.hopeless(*forecast)
 
     def finding(self) -> Finding:
         sample, (passed, futile) = self.sample, self.outcome()
@@ -56,11 +65,11 @@ class Bar(NamedTuple):
         else:
             goal, missed = "a gain", "a loss where a gain is required"
         shows = {True: f"shows {goal}", False: f"shows {missed}", None: f"does not show {goal}"}[passed]
-        detail = f"{self.metric} {_change(sample, self.alpha, self.height)}, which {shows}"
+        detail = f"{_change(self.metric, sample, self.alpha, self.height)}, which {shows}"
         if passed is not None:
             return Finding(self.name, passed, detail)
         if futile and not sample.complete:
-            detail += ", and the rest of the suite is unlikely to"
+            detail += ", and the run stopped because the whole suite is unlikely to show it"
         more = stopping.cases_to_settle(sample.differences, self.height, self.alpha)
         return Finding(self.name, None, detail, futile, more)
 
@@ -76,22 +85,19 @@ class Guard(NamedTuple):
     def passed(self) -> bool | None:
         if not self.sample.cases:
             return None
-        losses = -self.sample.differences
-        worse = losses.p_value(self.tolerance) <= level_for(self.sample, self.alpha)
-        if self.sample.complete:
+        seen = self.sample.differences
+        worse = (-seen).p_value(self.tolerance) <= level_for(self.sample, self.alpha)
+        if self.sample.complete or worse == stopping.will_regress(
+            seen, len(self.sample.order), self.tolerance, self.alpha
+        ):
             return not worse
-        forecast = losses, len(self.sample.order), self.tolerance, self.alpha
-        if worse:
-            return False if stopping.will_clear(*forecast) else None
-        return True if stopping.will_not_clear(*forecast) else None
+        return None
 
     def finding(self) -> Finding:
         passed = self.passed()
         shows = {True: "does not show", False: "shows", None: "does not yet rule out"}[passed]
-        change = _change(self.sample, self.alpha, -self.tolerance)
-        return Finding(
-            f"regression:{self.name}", passed, f"{self.name} {change}, which {shows} {_loss(self.tolerance)}"
-        )
+        change = _change(self.name, self.sample, self.alpha, -self.tolerance)
+        return Finding(f"regression:{self.name}", passed, f"{change}, which {shows} {_loss(self.tolerance)}")
 
 
 def level_for(sample: Sample, alpha: float) -> float:
@@ -125,7 +131,7 @@ def no_new_failures(metric: str, steady: int, flaky: int, total: int) -> Finding
 
 
 def must_pass(failed: int, total: int) -> Finding:
-    return Finding("must_pass", not failed, f"{failed:,} of {_cases(total, 'must-pass ')} failed; none may")
+    return Finding("must_pass", not failed, f"{_cases(failed, 'must-pass ')} failed, of {total:,}; none may")
 
 
 def min_cases(least: int, total: int) -> Finding:
@@ -159,7 +165,7 @@ def caps(policy: Policy, results: Results, pass_scores: Mapping[str, float]) -> 
         add(
             f"max_violations:{metric}",
             failed > most,
-            f"{metric} failed on {failed:,} of {_cases(run)}; the cap is {most:,}",
+            f"{failed:,} of {_cases(run)} failed {metric}; the cap is {most:,}",
         )
     if (seconds := policy.max_p95_seconds) is not None:
         slow = sum(taken > seconds for taken in results.seconds.values)
@@ -175,11 +181,11 @@ def caps(policy: Policy, results: Results, pass_scores: Mapping[str, float]) -> 
     return findings
 
 
-def _change(sample: Sample, alpha: float, bar: float) -> str:
+def _change(subject: str, sample: Sample, alpha: float, bar: float) -> str:
     low, high = sample.differences.interval(level_for(sample, alpha), bar)
     cases = _cases(sample.cases) if sample.complete else f"{sample.cases:,} of {_cases(len(sample.order))}"
     return (
-        f"went from {sample.baseline:.1%} to {sample.candidate:.1%} on {cases} "
+        f"on {cases}, {subject} went from {sample.baseline:.1%} to {sample.candidate:.1%} "
         f"({sample.delta * 100:+.1f} points, between {low * 100:+.1f} and {high * 100:+.1f})"
     )
 

@@ -5,19 +5,27 @@ The constants were tuned on simulated suites. tests/benchmarks/verdicts.py measu
 
 import math
 
-from forge_evolution.statistics.differences import Differences, critical_z
+from forge_evolution.statistics.differences import Differences, critical_z, normal_tail
 
 _FIRST_LOOK = 20
 _LEAST_STEP = 10
-_MOST_LOOKS = 24
+_MOST_LOOKS = 30
 
 # A run stops when its results look extreme, so a test or interval on part of a suite uses this share of the level.
 EARLY_SHARE = 0.2
 
-# Standard deviations of the forecast. A wrong pass does harm, while a wrong stop only costs a run with --full.
-_SURE = 2.7
-_HOPELESS = 1.6
-_HOPELESS_WHEN_A_TIE_PASSES = 2.7
+# Early passes add to the false ones, so the last test leaves them a tenth of alpha. McNemar's test needs no such
+# room: it counts whole flips, which keeps it below its level by a slack that shrinks as their number grows.
+FINAL_SHARE = 0.9
+
+# Standard deviations of a forecast. Most edits change nothing, so they are dropped readily where a gain is required
+# and reluctantly where a tie passes.
+_SETTLED = 2.8
+_HOPELESS_OF_A_GAIN = 1.83
+_HOPELESS_OF_A_TIE = 2.3
+
+# On less of the suite than this, the forecast is too vague to give up on.
+_LEAST_SHARE = 0.1
 
 
 def first_look(least: int, total: int) -> int:
@@ -30,7 +38,7 @@ def next_look(seen: int, total: int) -> int:
 
 
 def next_slice_look(seen: int, total: int) -> int:
-    return _rounded_up(max(seen + _LEAST_STEP, 2 * seen), total)
+    return _rounded_up(max(seen + _LEAST_STEP, seen * 3 // 2), total)
 
 
 def _rounded_up(cases: int, total: int) -> int:
@@ -38,23 +46,32 @@ def _rounded_up(cases: int, total: int) -> int:
     return total if total - cases < max(_LEAST_STEP, total / 10) else cases
 
 
-def will_clear(seen: Differences, total: int, bar: float, level: float) -> bool:
+def will_qualify(seen: Differences, total: int, bar: float, level: float, *, mcnemar: bool) -> bool:
     """Is it all but certain that the test on all the cases puts the mean above the bar?"""
-    return seen.z_score(_mean_needed(seen, total, bar, level)) > _SURE * math.sqrt(1 - seen.cases / total)
+    room = max(0.1, 9 / math.sqrt(1 + total * seen.variance)) if mcnemar else 0.1
+    # Earlier looks may risk less, so that the sum over the looks stays small on a suite of any size.
+    risk = min(level, 0.05) * min(1 / 8, room * math.sqrt(seen.cases / total))
+    return normal_tail(_assurance(seen, total, _mean_needed(seen, total, bar, level))) < risk
 
 
-def will_not_clear(seen: Differences, total: int, bar: float, level: float) -> bool:
-    """Is it all but certain that it does not?"""
-    return (-seen).z_score(-_mean_needed(seen, total, bar, level)) > _SURE * math.sqrt(1 - seen.cases / total)
+def will_regress(seen: Differences, total: int, tolerance: float, level: float) -> bool | None:
+    """Will the test on all the cases show a loss beyond the tolerance? None unless it is all but certain."""
+    needed = _mean_needed(-seen, total, tolerance, level)
+    if seen.mean < -needed:
+        return True if _assurance(-seen, total, needed) > _SETTLED else None
+    return False if _assurance(seen, total, -needed) > _SETTLED else None
 
 
 def hopeless(seen: Differences, total: int, bar: float, level: float) -> bool:
-    """Is it so unlikely that the remaining cases are not worth their cost?"""
+    """Is qualifying so unlikely that the remaining cases are not worth their cost?"""
     cases = seen.cases
-    # One imagined flip keeps a run of ties from looking like certainty.
-    spread = math.sqrt((seen.variance + 1 / cases) * (1 / cases - 1 / total))
+    # Results that lean towards harm go on, so that a bad change is more often called rejected than inconclusive.
+    if cases < _LEAST_SHARE * total or (-seen).p_value(-bar) <= level:
+        return False
+    # Half an imagined flip keeps a run of ties from looking like certainty.
+    spread = math.sqrt((seen.variance + 0.5 / cases) * (1 / cases - 1 / total))
     shortfall = _mean_needed(seen, total, bar, level) - seen.mean
-    return shortfall > spread * (_HOPELESS_WHEN_A_TIE_PASSES if bar < 0 else _HOPELESS)
+    return shortfall > spread * (_HOPELESS_OF_A_TIE if bar < 0 else _HOPELESS_OF_A_GAIN)
 
 
 def cases_to_settle(seen: Differences, bar: float, level: float) -> int:
@@ -68,6 +85,11 @@ def cases_to_settle(seen: Differences, bar: float, level: float) -> int:
     while seen.times(1 + more / seen.cases).z_score(bar) < critical_z(level):
         more += 10 ** max(0, len(str(more)) - 2) * (1 if more < 10 else 5)
     return more
+
+
+def _assurance(seen: Differences, total: int, mean: float) -> float:
+    """The z-score for the whole suite's mean exceeding `mean`. Only the cases not yet seen are in doubt."""
+    return seen.z_score(mean) / math.sqrt(1 - seen.cases / total)
 
 
 def _mean_needed(seen: Differences, total: int, bar: float, level: float) -> float:
