@@ -1,0 +1,80 @@
+import functools
+import os
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from forge.protocol.errors import ForgeError
+from forge.sandbox import Profile, python_paths, select
+
+
+@functools.cache
+def _available(name):
+    try:
+        return select(name)
+    except ForgeError as error:
+        return error.message
+
+
+@pytest.fixture(params=["bwrap", "restricted"])
+def sandbox(request):
+    found = _available(request.param)
+    if isinstance(found, str):
+        (pytest.fail if os.environ.get("FORGE_REQUIRE_SANDBOXES") == "1" else pytest.skip)(found)
+    return found
+
+
+@pytest.fixture
+def folders(tmp_path):
+    """Three folders with a file each: `work` is writable, `shelf` is readable and `outside` is not listed."""
+    for name in ("work", "shelf", "outside"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text(name)
+    return tmp_path
+
+
+@pytest.fixture
+def profile(folders):
+    return Profile(cwd=folders / "work", readable=(*python_paths(), folders / "shelf"), writable=(folders / "work",))
+
+
+@pytest.fixture
+def python(sandbox, profile):
+    """Runs a program in the sandbox, with changes to the usual profile."""
+
+    def run(code, **changes):
+        return sandbox.run([sys.executable, "-S", "-c", code], replace(profile, **changes), timeout=30)
+
+    return run
+
+
+@pytest.fixture
+def allowed(python):
+    """Tries each statement in one sandbox and returns those that the system did not refuse."""
+
+    def attempt(statements, setup="", **changes):
+        code = f"""
+import os
+{setup}
+for statement in {list(statements)!r}:
+    try:
+        exec(statement)
+        print(statement)
+    except OSError:
+        pass
+"""
+        done = python(code, **changes)
+        assert (done.returncode, done.stderr) == (0, b"")
+        return done.stdout.decode().splitlines()
+
+    return attempt
+
+
+@pytest.fixture
+def node():
+    if not (found := shutil.which("node")):
+        pytest.skip("node is not installed")
+    return Path(found)
