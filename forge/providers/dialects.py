@@ -1,6 +1,7 @@
 """The three request and reply formats: OpenAI's Chat Completions and Responses, and Anthropic's Messages."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,8 +13,11 @@ Json = dict[str, Any]
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _ANTHROPIC_OUTPUT_LIMIT = 4096
 _FINISHED = {None, "stop", "eos", "tool_calls", "function_call", "end_turn", "stop_sequence", "tool_use", "completed"}
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
-_FAILED = {"error", "abort", "insufficient_system_resource", "failed", "cancelled", "queued", "in_progress"}
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "reasoning_deadline_exceeded"}
+_FAILED = {"error", "abort", "insufficient_system_resource", "server_timeout", "failed", "cancelled"}
+_PENDING = {"queued", "in_progress"}
+# Tools that the caller runs. Listing these, not the vendor's, keeps a new hosted tool shut.
+_OWN_TOOL = re.compile(r"function|custom|namespace|local_shell|apply_patch|computer\w*|(bash|text_editor|memory)_\d+")
 
 
 class Tokens(NamedTuple):
@@ -22,6 +26,8 @@ class Tokens(NamedTuple):
     output: int
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_hour: int = 0
+    """The part of `cache_write` that Anthropic keeps for an hour, at a higher price."""
 
 
 class _Content(NamedTuple):
@@ -67,7 +73,7 @@ class Dialect:
         except (LookupError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError("not a reply") from error
         counted = all(type(count) is int and 0 <= count < 2**40 for count in content.tokens or ())
-        if body.get("error") or content.stops & _FAILED or not counted:
+        if body.get("error") or content.stops & (_FAILED | _PENDING) or not counted:
             raise ValueError("not a reply")
         return Completion(body, *content)
 
@@ -80,8 +86,8 @@ def _chat_content(body: Json) -> _Content:
         raise ValueError("not a reply")
     tokens = None
     if (usage := body.get("usage")) and usage.get("completion_tokens") is not None:
-        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-        tokens = Tokens(usage.get("prompt_tokens") or 0, usage["completion_tokens"], cached)
+        cached = _cached(usage.get("prompt_tokens_details") or {})
+        tokens = Tokens(usage.get("prompt_tokens") or 0, usage["completion_tokens"], *cached)
     # Every choice and tool call is taken apart again when a program asks for a stream.
     if not all(isinstance(call, dict) for choice in choices for call in choice["message"].get("tool_calls") or ()):
         raise ValueError("not a reply")
@@ -94,7 +100,8 @@ def _messages_content(body: Json) -> _Content:
     tokens = None
     if usage := body.get("usage"):
         read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
-        tokens = Tokens(usage["input_tokens"] + read + written, usage["output_tokens"], read, written)
+        hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
+        tokens = Tokens(usage["input_tokens"] + read + written, usage["output_tokens"], read, written, hour)
     calls_tool = any(block["type"] == "tool_use" for block in _list(body["content"]))
     return _Content(_text(body["content"]), calls_tool, {body.get("stop_reason")}, tokens)
 
@@ -102,12 +109,16 @@ def _messages_content(body: Json) -> _Content:
 def _responses_content(body: Json) -> _Content:
     tokens = None
     if usage := body.get("usage"):
-        cached = (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0
-        tokens = Tokens(usage["input_tokens"], usage["output_tokens"], cached)
+        cached = _cached(usage.get("input_tokens_details") or {})
+        tokens = Tokens(usage["input_tokens"], usage["output_tokens"], *cached)
     text = "".join(_text(_list(item["content"])) for item in _list(body["output"]) if item["type"] == "message")
     calls_tool = any(item["type"].endswith("_call") for item in body["output"])
     stop = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
     return _Content(text, calls_tool, {stop}, tokens)
+
+
+def _cached(details: Json) -> tuple[int, int]:
+    return details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
 
 
 def _text(content: str | list[Json]) -> str:
@@ -148,6 +159,17 @@ class Request:
             return int(max(limits) * choices)
         return None
 
+    def hosted_tool(self, params: Mapping[str, Any]) -> str | None:
+        """Names something that the vendor would run or fetch for the caller, unless `params` replace it."""
+        asked = {key: value for key, value in self.body.items() if key not in params}
+        if asked.get("web_search_options") is not None:
+            return "web_search_options"
+        if asked.get("mcp_servers"):
+            return "mcp_servers"
+        tools = asked["tools"] if isinstance(asked.get("tools"), list) else []
+        kinds = (str(tool.get("type") or "custom") for tool in tools if isinstance(tool, dict))
+        return next((kind for kind in kinds if not _OWN_TOOL.fullmatch(kind)), None)
+
     def pinned(self, model: str, params: Mapping[str, Any]) -> "Request":
         if self.dialect is RESPONSES:
             params = {"max_output_tokens" if key in _OUTPUT_LIMITS else key: value for key, value in params.items()}
@@ -159,9 +181,17 @@ def conversation(api: str, model: str, messages: list[Json], params: Json) -> Re
         return Request(CHAT, {**params, "model": model, "messages": messages})
     body = {"max_tokens": _ANTHROPIC_OUTPUT_LIMIT, **params, "model": model}
     roles = ("system", "developer")
-    if system := [_text(message["content"]) for message in messages if message["role"] in roles]:
-        body["system"] = "\n\n".join(system)
+    if system := [message.get("content") or "" for message in messages if message["role"] in roles]:
+        body["system"] = _system(system)
     return Request(MESSAGES, {**body, "messages": [message for message in messages if message["role"] not in roles]})
+
+
+def _system(contents: list[Any]) -> str | list[Any]:
+    """Blocks pass as they are, since they may carry `cache_control`."""
+    if all(isinstance(content, str) for content in contents):
+        return "\n\n".join(contents)
+    parts = (content if isinstance(content, list) else [{"type": "text", "text": content}] for content in contents)
+    return [block for blocks in parts for block in blocks]
 
 
 def overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> Json:

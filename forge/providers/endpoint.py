@@ -86,7 +86,7 @@ class Endpoint:
                     completion = request.dialect.read(answer)
                 except ValueError:
                     raise faults.from_body(answer) from None
-                cost = self._tariff.cost(completion.tokens) if completion.tokens else None
+                cost = self._tariff.cost(completion.tokens, completion.body) if completion.tokens else None
                 reply = completion.reply(cost=cost, seconds=seconds, cached=False)
                 self._throttle.succeeded()
                 return reply, completion, answer
@@ -137,7 +137,7 @@ class Endpoint:
     def _worst_case(self, request: Request, data: bytes) -> float:
         if self._meter.budget.dollars is None:
             return 0.0
-        if (dollars := self._tariff.worst_case(len(data), request.output_limit)) is None:
+        if (dollars := self._tariff.worst_case(request, len(data))) is None:
             raise failure(
                 f"A budget in dollars needs a limit on the length of replies, and provider '{self._name}' has none.",
                 "Add max_tokens to its params.",

@@ -36,6 +36,7 @@ class Gateway:
         self._models = models
         self._provider = provider
         self._model = models.config(provider).model if provider else ""
+        self._params = models.config(provider).params if provider else {}
         self._allowed = proxy.addresses(hosts)
         self._grants: dict[bytes, Grant] = {}
         """By each header value that carries a grant's token."""
@@ -124,7 +125,12 @@ class Gateway:
             body, dialect = _json_object(data), _DIALECTS[path]
             stream, options = body.pop("stream", False), body.pop("stream_options", None)
             betas = ",".join(re.findall(r"[\w.-]+", headers.get(b"anthropic-beta", b"").decode("ascii", "ignore")))
-            answer = await grant.ask(self._models, self._provider, Request(dialect, body, betas or None))
+            asked = Request(dialect, body, betas or None)
+            # The vendor would be the sandbox's way to the network, at a price that no budget can bound.
+            if tool := asked.hosted_tool(self._params):
+                message = f"The program asked the vendor to run {tool[:100]!r}, which the gateway does not allow."
+                raise grant.fail(failure(message, "To allow it, put it in the provider's params."))
+            answer = await grant.ask(self._models, self._provider, asked)
             if stream:
                 await peer.send(200, streams.events(dialect, answer, options), "text/event-stream")
             else:

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from forge.protocol.provider import ProviderConfig
-from forge.providers.dialects import Tokens
+from forge.providers.dialects import Json, Request, Tokens
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -21,7 +21,8 @@ class Tariff:
     def known(self) -> bool:
         return self._config.prices is not None or self._listing is not None
 
-    def cost(self, tokens: Tokens) -> float | None:
+    def cost(self, tokens: Tokens, body: Json) -> float | None:
+        """`body` is the reply, or the request before there is one. Either may name a dearer or cheaper tier."""
         if prices := self._config.prices:
             return (tokens.input * prices.input + tokens.output * prices.output) / 1e6
         if self._listing is None:
@@ -29,16 +30,22 @@ class Tariff:
         from genai_prices import Usage
 
         read = min(tokens.cache_read, tokens.input)
+        written = min(tokens.cache_write, tokens.input - read)
         usage = Usage(
             input_tokens=tokens.input,
             output_tokens=tokens.output,
             cache_read_tokens=read,
-            cache_write_tokens=tokens.cache_write,
+            cache_write_tokens=written,
+            cache_write_1h_tokens=min(tokens.cache_write_hour, written),
         )
-        return float(self._listing.model.calc_price(usage, self._listing.provider).total_price)
+        # OpenAI reports the tier beside the usage, and Anthropic inside it.
+        named = {**body, **body["usage"]} if isinstance(body.get("usage"), dict) else body
+        tier = {key: named[key] for key in ("service_tier", "speed") if isinstance(named.get(key), str)}
+        return float(self._listing.model.calc_price(usage, self._listing.provider, price_context=tier).total_price)
 
-    def worst_case(self, request_bytes: int, output_limit: int | None) -> float | None:
+    def worst_case(self, request: Request, request_bytes: int) -> float | None:
         """None if nothing bounds the reply's length."""
+        output_limit = request.output_limit
         if output_limit is None:
             if prices := self._config.prices:
                 output_limit = None if prices.output else 0
@@ -47,8 +54,9 @@ class Tariff:
         if output_limit is None:
             return None
         size = request_bytes + _ADDED_TOKENS
-        # Writing to a vendor's prompt cache is the dearest way to send a token.
-        return self.cost(Tokens(size, output_limit, cache_write=size))
+        # Writing to the prompt cache is the dearest way to send a token at some vendors, and the cheapest at others.
+        ways = (Tokens(size, output_limit), Tokens(size, output_limit, cache_write=size, cache_write_hour=size))
+        return max(self.cost(tokens, request.body) or 0.0 for tokens in ways)
 
     @cached_property
     def _listing(self) -> "PriceCalculation | None":

@@ -23,7 +23,8 @@ from forge.providers import Budget, Models
 
 async def main(url, folder, run):
     configs, folder = {"default": ProviderConfig(base_url=url, model="small")}, pathlib.Path(folder)
-    async with Models(configs, root=folder, recordings={}, cache_dir=folder, run=run, reuse=False, budget=Budget()) as m:
+    m = Models(configs, root=folder, recordings={}, cache_dir=folder, run=run, reuse=False, budget=Budget())
+    async with m:
         for n in range(100):
             reply = await m.complete("default", [{"role": "user", "content": f"say {n}"}], side="baseline", repeat=0)
             print(reply.text, flush=True)

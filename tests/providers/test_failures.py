@@ -28,7 +28,8 @@ QUOTA = {"error": {"message": "You exceeded your quota.", "code": "insufficient_
 async def test_a_lasting_failure_is_not_retried_and_stops_the_queue(connect, answer, said, cure):
     with MockModel(lambda _: answer) as mock:
         errors = await ask_many(connect(mock, concurrency=2), 20)
-    assert len(mock.requests) == 2
+    # The first answer can arrive before the second request leaves.
+    assert len(mock.requests) in (1, 2)
     for error in errors:
         assert (error.code, error.origin, error.details["status"]) == (Code.PROVIDER_ERROR, "provider", answer.status)
         assert str(answer.status) in error.message
@@ -65,6 +66,7 @@ async def test_the_servers_words_are_bounded_and_hold_no_key_or_escapes(connect,
         {"choices": [], "content": ""},
         {"choices": [{"message": {}}], "content": None},
         {"choices": [{"message": {"content": "half"}, "finish_reason": "error"}]},
+        {"content": [{"type": "text", "text": "half"}], "stop_reason": "server_timeout"},
         {"choices": [{"message": {"content": ""}}], "content": [], "error": "Upstream failed."},
     ],
     ids=lambda body: str(body)[:40],

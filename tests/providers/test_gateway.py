@@ -163,6 +163,34 @@ async def test_a_failure_that_the_program_swallows_still_ends_the_case(connect, 
             assert bystander.end() == []
 
 
+@pytest.mark.parametrize(
+    ("part", "named"),
+    [
+        ({"tools": [{"type": "function"}, {"type": "web_fetch_20250910"}]}, "web_fetch"),
+        ({"tools": [{"type": "not_invented_yet"}]}, "not_invented_yet"),
+        ({"web_search_options": {}}, "web_search_options"),
+        ({"mcp_servers": [{"name": "notes"}]}, "mcp_servers"),
+    ],
+)
+async def test_the_vendor_runs_a_tool_only_if_the_providers_params_say_so(connect, part, named):
+    with MockModel() as mock:
+        async with in_case(connect(mock)) as (gateway, grant):
+            assert (await post(gateway, grant, {**ASK, **part}))[0] == 502
+            with pytest.raises(ForgeError, match=named):
+                grant.end()
+        assert not mock.requests
+        async with in_case(connect(mock, params=part)) as case:
+            assert (await post(*case, {**ASK, **part}))[0] == 200
+
+
+async def test_tools_that_the_program_runs_itself_pass(connect):
+    tools = [{"name": "look"}, {"type": "function"}, {"type": "bash_20250124"}]
+    with MockModel() as mock:
+        async with in_case(connect(mock)) as case:
+            await post(*case, {**ASK, "tools": tools})
+    assert mock.requests[0].body["tools"] == tools
+
+
 async def test_calls_need_a_live_token_and_an_open_case(connect):
     with MockModel() as mock:
         async with in_case(connect(mock)) as (gateway, grant):

@@ -51,6 +51,15 @@ async def test_anthropic_gets_the_system_prompt_apart(connect, monkeypatch, endi
     assert reply.text == "ünï"
 
 
+async def test_anthropic_system_blocks_keep_their_cache_control(connect):
+    block = {"type": "text", "text": "Rules.", "cache_control": {"type": "ephemeral"}}
+    with MockModel() as mock:
+        async with connect(mock, api="anthropic") as models:
+            messages = [{"role": "system", "content": [block]}, *CONVERSATION]
+            await models.complete("default", messages, side="baseline", repeat=0)
+    assert mock.requests[0].body["system"] == [block, {"type": "text", "text": "Be brief."}]
+
+
 async def test_a_schema_keeps_the_order_of_its_properties(connect):
     with MockModel() as mock:
         await ask_once(connect(mock), params={"response_format": {"reason": 1, "pass": 2}})
