@@ -74,8 +74,9 @@ class Sandbox(ABC):
 
 def _check(argv: list[str], profile: Profile) -> None:
     # Bubblewrap's options are separated by NUL, so one inside a value would start an option of its own.
-    if not argv or any("\0" in text for text in (*argv, *profile.env, *profile.env.values())):
-        problem = "the command is empty, or an argument or variable holds a NUL character"
+    paths = map(str, (profile.cwd, *profile.readable, *profile.writable, *profile.hidden))
+    if not argv or any("\0" in text for text in (*argv, *paths, *profile.env, *profile.env.values())):
+        problem = "the command is empty, or an argument, path or variable holds a NUL character"
     elif names := [name for name in profile.env if not name or "=" in name]:
         problem = f"'{names[0]}' is not a name for an environment variable"
     elif ports := [port for port in profile.ports if not 0 < port < 65536]:

@@ -26,7 +26,8 @@ class Bubblewrap(Sandbox):
         return seccomp.unsupported() or (None if self._program else "bubblewrap is not installed")
 
     def confine(self, plan: Plan, view: View) -> None:
-        options = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL", *_mounts(view), "--chdir", view.cwd]
+        options = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--chdir", view.cwd]
+        options += _mounts(view, plan.scratch)
         # Bubblewrap itself runs unconfined, so it must not start with the command's variables (LD_PRELOAD).
         for name, value in plan.env.items():
             options += ["--setenv", name, value]
@@ -34,7 +35,7 @@ class Bubblewrap(Sandbox):
         if plan.ports:
             brokered += seccomp.BROKERED_NETWORK
         if os.geteuid() == 0:
-            # /dev/null and its like are the host's own nodes on a writable mount, and root owns them.
+            # /dev/null and its like are the host's own nodes on writable mounts, and root owns them.
             brokered += seccomp.BROKERED_METADATA
             plan.writability = view.writability()
         # A socket that the supervisor hands in belongs to the host's network, so it must not be turned elsewhere.
@@ -45,11 +46,12 @@ class Bubblewrap(Sandbox):
         plan.env = {}
 
 
-def _mounts(view: View) -> list[str]:
+def _mounts(view: View, scratch: str) -> list[str]:
     # A folder that leads to a protected path becomes a mount point too, so that it cannot be renamed.
     pinned = {path: Access.WRITE for path in view.above_rules() if view.access(path) is Access.WRITE}
-    mounts = [("/proc", ["--proc", "/proc"]), ("/dev", ["--dev", "/dev"])]
-    sealed = ["/proc"] if "/" in view.rules else ["/proc", "/"]
+    # Every tmpfs ends up read-only, or its files would be memory beyond the limit. Semaphores need a /dev/shm.
+    mounts = [("/proc", ["--proc", "/proc"]), ("/dev", ["--dev", "/dev", "--bind", scratch, "/dev/shm"])]
+    sealed = ["/proc", *(path for path in ("/dev", "/") if path not in view.rules)]
     for path, access in (pinned | view.rules).items():
         if access is not Access.HIDDEN:
             mounts.append((path, ["--bind" if access is Access.WRITE else "--ro-bind", path, path]))
@@ -61,7 +63,7 @@ def _mounts(view: View) -> list[str]:
     links = {link: target for path in view.named for link, target in _links(path)}
     mounts += [(link, ["--symlink", to, link]) for link, to in links.items() if view.access(link) is Access.HIDDEN]
     return [
-        *(word for _, words in sorted(mounts) for word in words),
+        *(word for _, words in sorted(mounts, key=lambda mount: mount[0]) for word in words),
         *(word for path in sealed for word in ("--remount-ro", path)),
     ]
 

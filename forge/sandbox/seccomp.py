@@ -39,6 +39,9 @@ ALWAYS = [
     # io_uring makes calls that no filter sees, and clone3 keeps its flags where no filter can read them.
     *_rules("io_uring_setup clone3", _ABSENT),
     *_rules("clone unshare", _DENY, Argument(0, _CLONE_NEWUSER, _CLONE_NEWUSER)),
+    # These hold memory that is charged to no process, and without a namespace the second lot are the host's.
+    *_rules("memfd_create memfd_secret", _ABSENT),
+    *_rules("shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink", _DENY),
     # Other ioctls change a file through a descriptor that is only open for reading; these three take over a terminal.
     *(("ioctl", _DENY, (Argument(1, request),)) for request in (_TIOCSTI, _TIOCLINUX, _TIOCSETD)),
     *_rules("ioctl", _ALLOW, Argument(1, _TERMINAL_IOCTLS, 0xFF00)),
@@ -64,9 +67,8 @@ HOST_NETWORK = [
 ]
 _SCHEDULING = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
 HOST_PROCESSES = [
-    # What namespaces would keep apart and Landlock does not: shared memory, queues, other processes' limits, and
-    # the attributes and comings and goings of files that cannot be read.
-    *_rules("shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink", _DENY),
+    # What namespaces would keep apart and Landlock does not: other processes' limits, and the attributes and
+    # comings and goings of files that cannot be read.
     *_rules(_SCHEDULING, _ALLOW, Argument(0, 0)),
     *_rules("setpriority", _ALLOW, Argument(0, 0), Argument(1, 0)),
     *_rules(f"{_SCHEDULING} setpriority ioprio_set inotify_add_watch fanotify_init", _DENY),

@@ -22,13 +22,19 @@ def ends(pipe, seconds):
     return bool(select.select([pipe], [], [], seconds)[0]) and pipe.read(1) == b""
 
 
+def ended_already(pipe, sandbox):
+    # The fork server holds a command's streams until it takes its next request.
+    assert sandbox.probe() is None
+    return ends(pipe, 0)
+
+
 def test_kill_ends_the_whole_family_and_removes_scratch(sandbox, profile):
     process = sandbox.spawn(["sh", "-c", f"{FAMILY}; wait"], profile)
     scratch = process.stdout.readline().strip()
     assert os.path.isdir(scratch) and process.poll() is None
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda _: process.kill(), range(4)))
-    assert ends(process.stdout, 0)
+    assert ended_already(process.stdout, sandbox)
     assert process.poll() == 137
     assert not os.path.exists(scratch)
 
@@ -46,7 +52,7 @@ def test_killing_during_start_up_leaves_nothing(sandbox, profile):
         with sandbox.spawn(["sleep", "60"], profile) as process:
             time.sleep(step / 2000)
             process.kill()
-            assert ends(process.stdout, 0)
+            assert ended_already(process.stdout, sandbox)
 
 
 def test_a_process_that_keeps_forking_into_new_sessions_is_caught(sandbox, profile):
@@ -65,7 +71,7 @@ os.write(1, b"got away\\n")
     with sandbox.spawn([sys.executable, "-S", "-c", code], profile) as process:
         assert process.stdout.readline() == b"running\n"
         process.kill()
-        assert ends(process.stdout, 0)
+        assert ended_already(process.stdout, sandbox)
 
 
 def test_the_family_dies_when_forge_is_killed(sandbox):
@@ -73,7 +79,8 @@ def test_the_family_dies_when_forge_is_killed(sandbox):
 import sys, time, pathlib
 sys.path.insert(0, {str(Path(forge.__file__).parent.parent)!r})
 from forge.sandbox import Profile, select
-process = select({sandbox.name!r}).spawn(["sh", "-c", {FAMILY + "; wait"!r}], Profile(pathlib.Path("/usr")), stdout=None)
+profile = Profile(pathlib.Path("/usr"))
+process = select({sandbox.name!r}).spawn(["sh", "-c", {FAMILY + "; wait"!r}], profile, stdout=None)
 time.sleep(60)
 """
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, bufsize=0) as parent:
@@ -124,7 +131,9 @@ def test_outside_processes_cannot_be_signalled_or_slowed(allowed):
 
 
 def test_a_timeout_ends_a_command_that_closed_its_streams_and_ignores_signals(sandbox, profile):
-    done = sandbox.run(["sh", "-c", "trap '' TERM INT; exec <&- >&- 2>&-; sleep 60"], profile, timeout=0.2)
+    process = sandbox.spawn(["sh", "-c", "trap '' TERM INT; echo ready; exec <&- >&- 2>&-; sleep 60"], profile)
+    assert process.stdout.readline() == b"ready\n"
+    done = process.communicate(b"", 0.1)
     assert (done.returncode, done.timed_out, done.overflowed) == (137, True, False)
 
 
@@ -150,8 +159,9 @@ def test_output_of_exactly_the_limit_arrives_whole(sandbox, profile):
         "data = b'x' * (100 << 20)",
         "data = mmap.mmap(-1, 100 << 20)\nfor _ in range(100): data.write(b'x' * 2**20)",
         "os.fork(); os.fork(); data = b'x' * (25 << 20)",
+        "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); data = b'x' * (100 << 20)",  # PR_SET_DUMPABLE
     ],
-    ids=["heap", "shared", "spread over processes"],
+    ids=["heap", "shared", "spread over processes", "closed to inspection"],
 )
 def test_memory_is_limited(python, hog):
     done = python(f"import mmap, os, time\n{hog}\ntime.sleep(60)", memory_mb=64)
@@ -168,6 +178,43 @@ os.fork(); os.fork()
 time.sleep(0.2)
 """
     assert python(code, memory_mb=64).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.run(['true'], start_new_session=True)",
+        "[os.waitpid(pid, 0) for pid in [os.fork() or os._exit(0) for _ in range(3)]]",
+    ],
+    ids=["vfork", "fork"],
+)
+def test_short_lived_children_are_not_charged_for_their_parents_memory(python, start):
+    code = f"""
+import os, subprocess, time
+data = b'x' * (40 << 20)
+end = time.monotonic() + 0.5
+while time.monotonic() < end:
+    {start}
+"""
+    done = python(code, memory_mb=64)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_memory_cannot_be_parked_where_it_is_not_counted(allowed):
+    attempts = [
+        "os.memfd_create('parked')",
+        "os.open('/dev', os.O_TMPFILE | os.O_RDWR)",
+        "os.open('/dev/shm', os.O_TMPFILE | os.O_RDWR); require(not os.path.samefile('/dev/shm', os.environ['HOME']))",
+        "require(libc.shmctl(libc.shmget(0, 4096, 0o600), 0, None) == 0)",  # creates a segment and removes it
+    ]
+    setup = """
+import ctypes
+libc = ctypes.CDLL(None)
+def require(success):
+    if not success:
+        raise OSError
+"""
+    assert allowed(attempts, setup) == []
 
 
 def test_the_number_of_processes_is_limited(sandbox, profile):
@@ -202,6 +249,12 @@ def test_a_program_is_found_on_the_profiles_path(sandbox, profile):
     (profile.cwd / "greet").chmod(0o755)
     done = sandbox.run(["greet"], replace(profile, env={"PATH": f"/usr/bin:/bin:{profile.cwd}"}), timeout=30)
     assert (done.stdout, done.stderr) == (b"hello\n", b"")
+
+
+@pytest.mark.parametrize("sandbox", ["bwrap"], indirect=True)
+def test_multiprocessing_has_its_semaphores_under_bubblewrap(python):
+    done = python("import multiprocessing; print(multiprocessing.get_context('fork').Lock().acquire())")
+    assert done.stdout == b"True\n", done.stderr
 
 
 def test_ordinary_python_works(python):

@@ -1,5 +1,6 @@
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +51,7 @@ def test_an_unknown_policy_is_refused(policy, hint):
     [
         ({"writable": ()}, "working folder"),
         ({"env": {"A": "b\0--bind"}}, "NUL"),
+        ({"cwd": Path("a\0b")}, "NUL"),
         ({"env": {"A=B": "c"}}, "not a name"),
         ({"ports": (65536,)}, "port 65536"),
         ({"memory_mb": 0}, "memory limit"),

@@ -13,6 +13,7 @@ _LANDLOCK_ABI = 6
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
 _CAPABILITY_VERSION_3 = 0x20080522
 _SET_MODE_FILTER, _NEW_LISTENER = 1, 8
+_KCMP_VM = 1
 _QUERY_VERSION, _PATH_BENEATH, _BIND_AND_CONNECT, _ABSTRACT_SOCKETS_AND_SIGNALS = 1, 1, 3, 3
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
@@ -38,6 +39,14 @@ def be_expendable() -> None:
     call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     with open("/proc/self/oom_score_adj", "wb") as score:
         score.write(b"1000")
+
+
+def share_memory(pid: int, other: int) -> bool:
+    """Whether two processes have one address space, as after vfork. False if the kernel will not say."""
+    try:
+        return call("kcmp", pid, other, _KCMP_VM, 0, 0) == 0
+    except OSError:
+        return False
 
 
 def drop_capabilities() -> None:

@@ -5,6 +5,9 @@ import signal
 import sys
 import time
 
+if sys.platform == "linux":
+    from . import kernel
+
 LINUX = sys.platform == "linux"
 CHECK_SECONDS = 0.05 if LINUX else 0.5
 
@@ -43,14 +46,15 @@ def kill() -> None:
 
 def excess(memory_mb: int, processes: int) -> str | None:
     """The limit that the tree has passed, if any."""
-    sizes = _from_proc() if LINUX else _from_ps()
+    sizes = {pid: _resident(pid) for pid, _ in _family()} if LINUX else _from_ps()
     if len(sizes) > processes:
         return f"{processes} processes"
     limit = memory_mb * 1024
-    if sum(sizes.values()) > limit and LINUX:
-        # Forked processes share pages. Counting those once is slow, so it is done only when it matters.
-        sizes = {pid: _kilobytes(pid, "smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:") or sizes[pid] for pid in sizes}
-    return f"{memory_mb} MB of memory" if sum(sizes.values()) > limit else None
+    # Forked processes share pages. Counting those once is slow, so it is done only when it matters, and then
+    # twice: a process that exits during a count leaves its share to the others, and so is counted again.
+    if sum(sizes.values()) <= limit or (LINUX and any(_shared_once() <= limit for _ in range(2))):
+        return None
+    return f"{memory_mb} MB of memory"
 
 
 def _kill_group(group: int) -> None:
@@ -62,11 +66,25 @@ def _kill_group(group: int) -> None:
             return
 
 
-def _from_proc() -> dict[int, int]:
-    pids = _children(os.getpid())
-    for pid in pids:
-        pids += _children(pid)
-    return {pid: _kilobytes(pid, "status", b"RssAnon:", b"RssShmem:") for pid in pids}
+def _family() -> list[tuple[int, int]]:
+    """Each descendant and its parent."""
+    found = [(pid, os.getpid()) for pid in _children(os.getpid())]
+    for parent, _ in found:
+        found += [(pid, parent) for pid in _children(parent)]
+    return found
+
+
+def _resident(pid: int) -> int:
+    return _kilobytes(pid, "status", b"RssAnon:", b"RssShmem:", b"VmSwap:")
+
+
+def _shared_once() -> int:
+    # A process can close its smaps to us, but not its status.
+    return sum(
+        _kilobytes(pid, "smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:") or _resident(pid)
+        for pid, parent in _family()
+        if not kernel.share_memory(pid, parent)
+    )
 
 
 def _from_ps() -> dict[int, int]:
