@@ -1,9 +1,8 @@
 """Prints the figures in docs/decisions/statistics.md: python -m tests.benchmarks.verdicts [SECTION ...]
 
-The replays need FORGE_TEST_DATA. Every section is seeded.
+The sections on public data need FORGE_TEST_DATA. Every section is seeded.
 """
 
-import csv
 import itertools
 import os
 import random
@@ -15,7 +14,20 @@ from pathlib import Path
 
 from forge_evolution.policy import Policy, recommend
 from forge_evolution.statistics import Comparison, Observation, Trait, Verdict
-from tests.statistics.simulation import compare, draw_and_compare, exact_chances, flips, harmless_edit, shapes
+from tests.statistics.simulation import (
+    both_ways,
+    compare,
+    draw_and_compare,
+    drive,
+    exact_chances,
+    flips,
+    harmless_edit,
+    one_worse_case,
+    published,
+    read_rows,
+    replay,
+    shapes,
+)
 
 SIZES = (20, 200, 2000)
 BARS = [("improve", 0), ("improve", 0.05), ("non_inferior", 0.05), ("non_inferior", 0.2)]
@@ -70,82 +82,71 @@ def harmless():
         print(f"{cases} cases, {rule}:", ", ".join(cells))
 
 
+def new_failures():
+    """How often `no_new_failures` names a case that always passed and now fails some share of its runs."""
+    rng = random.Random(6)
+    for cases, fails in [(20, 1), (200, 1), (2000, 1), (20, 0.9), (20, 0.5)]:
+        runs = 40_000 // cases * (5 if cases > 20 else 1)
+        caught = sum(0 in one_worse_case(rng, cases, fails).broken for _ in range(runs))
+        print(f"{cases} cases, failing {fails:.0%} of runs: {caught / runs:.1%} of {runs}")
+
+
 def savings():
     """Early against full runs under `improve`, on 400 simulated cases."""
     rng = random.Random(4)
     for win, loss in [(0.02, 0.02), (0.05, 0.05), (0.12, 0.12), (0.086, 0.034)]:
-        suites = [(flips(rng, 400, win, loss), None) for _ in range(1000)]
-        _replay(f"{win:.1%} fixed, {loss:.1%} broken", suites, 1)
+        suites = [(flips(rng, 400, win, loss), None) for _ in range(2000)]
+        _print_replay(f"{win:.1%} fixed, {loss:.1%} broken", suites, 1)
 
 
 def replays():
     """Early against full runs under `improve`, on published results, in both directions."""
-    folder = Path(os.environ["FORGE_TEST_DATA"]) / "paired"
-    bbh, gsm8k = _rows(folder / "bbh_codex_direct_vs_cot.csv"), _rows(folder / "gsm8k_4systems.csv")
-    tasks = [list(rows) for _, rows in itertools.groupby(bbh, lambda row: row["task"])]
-    _replay("BBH, each task", [suite for rows in tasks for suite in _suites(rows, ["direct", "cot"])], 200)
-    _replay("BBH, whole file", _suites(bbh, ["direct", "cot"]), 200)
-    _replay("BBH, whole file, sliced by task", _suites(bbh, ["direct", "cot"], "task"), 100)
-    _replay("GSM8K", _suites(gsm8k, [name for name in gsm8k[0] if name != "id"]), 200)
+    for name, suites in published(Path(os.environ["FORGE_TEST_DATA"])).items():
+        _print_replay(name, suites, 200)
+
+
+def banking():
+    """The `broken` prompt against `good`, under `non_inferior` with margin 0.12 and a slice for each class."""
+    rows = read_rows(Path(os.environ["FORGE_TEST_DATA"]) / "banking77" / "outcomes.csv")
+    pairs, traits = both_ways(rows, ["good", "broken"], "label")[0]
+    decisions = [compare(pairs, traits=traits, margin=0.12, seed=seed) for seed in range(2000)]
+    print(Counter((str(d.verdict), *(part.name for part in d.slices if part.regressed)) for d in decisions))
+    print(compare(pairs, traits=traits, margin=0.12, full=True).reason)
 
 
 def scale():
-    """100,000 graded cases with two metrics: seconds in all, and the peak of traced memory."""
+    """Graded cases with two metrics: processor seconds at 10,000 and 100,000, and the peak of traced memory."""
     rng = random.Random(5)
     sides = [Observation({"a": rng.random(), "b": rng.random()}, 0.1, 0.001) for _ in range(100_001)]
     caps = {"max_cost_per_case": 1, "max_p95_seconds": 1, "max_violations": {"b": 100_000}}
-    for name, slices, policy, full in [("full", 1, {}, True), ("100 slices", 100, {}, True), ("caps", 1, caps, False)]:
-        traits = [Trait(str(case % slices), False) for case in range(100_000)]
-        for traced in (True, False):
-            if traced:
-                tracemalloc.start()
-            start, batches = time.process_time(), 0
-            comparison = Comparison(Policy(metric="a", **policy), traits, {"a": True, "b": True}, seed=0, full=full)
-            while batch := comparison.next_batch():
-                batches += 1
-                for trial in batch:
-                    comparison.record(trial, sides[trial.case], sides[trial.case + 1])
-            comparison.decision()
-            if traced:
-                peak = tracemalloc.get_traced_memory()[1]
-                tracemalloc.stop()
-        print(f"{name}: {time.process_time() - start:.2f} s, {peak / 1e6:.0f} MB, {batches} batches")
+
+    def seconds(cases, per_slice, policy, full):
+        traits = [Trait(per_slice and str(case // per_slice), False) for case in range(cases)]
+        start = time.process_time()
+        comparison = Comparison(Policy(metric="a", **policy), traits, {"a": True, "b": True}, seed=0, full=full)
+        drive(comparison, lambda trial: sides[trial.case : trial.case + 2])
+        return time.process_time() - start
+
+    for name, *kind in [("full", None, {}, True), ("caps", None, caps, False), ("slices of 100", 100, {}, False)]:
+        small, large = (min(seconds(cases, *kind) for _ in range(3)) for cases in (10_000, 100_000))
+        tracemalloc.start()
+        seconds(100_000, *kind)
+        print(f"{name}: {small:.2f} s, {large:.2f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
+        tracemalloc.stop()
 
 
-def _rows(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def _suites(rows, systems, slice_by=None):
-    traits = [Trait(row.get(slice_by), False) for row in rows]
-    return [
-        ([(int(row[old]), int(row[new])) for row in rows], traits) for old, new in itertools.permutations(systems, 2)
-    ]
-
-
-def _replay(name, suites, seeds):
-    outcomes, cases, run = Counter(), 0, 0
-    for number, (pairs, traits) in enumerate(suites):
-        full = compare(pairs, traits=traits, rule="improve", full=True)
-        for seed in range(number * seeds, (number + 1) * seeds):
-            early = compare(pairs, traits=traits, rule="improve", seed=seed)
-            outcomes[full.verdict, early.verdict] += 1
-            cases += len(pairs)
-            run += early.cases_run
-    differ = {f"{full} -> {early}": count for (full, early), count in outcomes.items() if full != early}
-    crossed = sum(count for change, count in differ.items() if Verdict.QUALIFIED in change)
-    runs = outcomes.total()
+def _print_replay(name, suites, seeds):
+    saving, agreed, verdicts = replay(suites, seeds)
+    differ = {f"{full} -> {early}": count for (full, early), count in verdicts.items() if full != early}
     print(
-        f"{name}: {cases / run:.2f}x fewer calls; same on qualifying {1 - crossed / runs:.2%}, "
-        f"same word {1 - sum(differ.values()) / runs:.2%}, of {runs} runs {differ}"
+        f"{name}: {saving:.2f}x fewer calls; same on qualifying {agreed:.2%}, "
+        f"same word {1 - sum(differ.values()) / verdicts.total():.2%}, of {verdicts.total()} runs {differ}"
     )
 
 
 if __name__ == "__main__":
-    sections = {
-        run.__name__: run for run in (false_passes, false_passes_drawn, coverage, harmless, savings, replays, scale)
-    }
+    runs = false_passes, false_passes_drawn, coverage, harmless, new_failures, savings, replays, banking, scale
+    sections = {run.__name__: run for run in runs}
     for section in sys.argv[1:] or sections:
         print(f"\n{sections[section].__doc__}")
         sections[section]()

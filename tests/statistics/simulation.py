@@ -1,5 +1,8 @@
 """Suites with a known truth, and a driver that plays the engine's part."""
 
+import csv
+import itertools
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +11,7 @@ from scipy.stats import binom
 
 from forge.workspace.settings import parse_toml
 from forge_evolution.policy import Policy, recommend
-from forge_evolution.statistics import Comparison, Observation, Trait, stopping
+from forge_evolution.statistics import Comparison, Observation, Trait, Verdict, stopping
 from forge_evolution.statistics.differences import Differences
 from forge_evolution.statistics.gates import Bar
 
@@ -89,7 +92,9 @@ def exact_chances(cases, shape, bar, alpha=0.05):
         for a, b in np.argwhere(chances > 1e-9).tolist():
             tally = (a, b, look - a - b) if len(pairs) == 3 else (a, look - a)
             points = tuple(sorted((value, n) for value, n in zip(values, tally, strict=True) if n))
-            sample = SimpleNamespace(differences=Differences(points), order=range(cases), complete=look == cases)
+            sample = SimpleNamespace(
+                differences=Differences(points), cases=look, order=range(cases), complete=look == cases
+            )
             passed, futile = Bar("rule", "accuracy", sample, bar, alpha, not graded).outcome()
             if passed is not None or futile:
                 ended[passed] += chances[a, b]
@@ -112,3 +117,56 @@ def harmless_edit(rng, cases, *, noisy_sides=2, slices=0):
         return scored(*results)
 
     return drive(Comparison(policy, traits, {"accuracy": False}, seed=rng.getrandbits(32), full=False), observe)[0]
+
+
+def one_worse_case(rng, cases, fails):
+    """The decision of `no_new_failures` when case 0 always passed and now fails this often, and 5% of the rest flip."""
+
+    def observe(trial):
+        return scored(1, rng.random() >= fails) if trial.case == 0 else scored(rng.random() > 0.05, rng.random() > 0.05)
+
+    policy, seed = Policy(rule="no_new_failures"), rng.getrandbits(32)
+    return drive(Comparison(policy, [PLAIN] * cases, {"accuracy": False}, seed=seed, full=False), observe)[0]
+
+
+def read_rows(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def both_ways(rows, systems, slice_by=None):
+    """A suite, as pairs and traits, for each system against each other."""
+    traits = [Trait(row.get(slice_by), False) for row in rows]
+    return [
+        ([(int(row[old]), int(row[new])) for row in rows], traits) for old, new in itertools.permutations(systems, 2)
+    ]
+
+
+def published(data):
+    """The published results in the folder of public data: name -> suites."""
+    bbh = read_rows(data / "paired" / "bbh_codex_direct_vs_cot.csv")
+    gsm8k = read_rows(data / "paired" / "gsm8k_4systems.csv")
+    tasks = [list(rows) for _, rows in itertools.groupby(bbh, lambda row: row["task"])]
+    return {
+        "BBH, each task": [suite for rows in tasks for suite in both_ways(rows, ["direct", "cot"])],
+        "BBH, whole file": both_ways(bbh, ["direct", "cot"]),
+        "BBH, sliced by task": both_ways(bbh, ["direct", "cot"], "task"),
+        "GSM8K": both_ways(gsm8k, [name for name in gsm8k[0] if name != "id"]),
+    }
+
+
+def replay(suites, seeds):
+    """Early against full runs under `improve`.
+
+    Returns how many times fewer cases ran, the share of runs that agree on qualifying, and each (full, early) count.
+    """
+    verdicts, cases, run = Counter(), 0, 0
+    for number, (pairs, traits) in enumerate(suites):
+        full = compare(pairs, traits=traits, rule="improve", full=True)
+        for seed in range(number * seeds, (number + 1) * seeds):
+            early = compare(pairs, traits=traits, rule="improve", seed=seed)
+            verdicts[full.verdict, early.verdict] += 1
+            cases += len(pairs)
+            run += early.cases_run
+    agreed = sum(count for both, count in verdicts.items() if both.count(Verdict.QUALIFIED) != 1)
+    return cases / run, agreed / verdicts.total(), verdicts

@@ -1,5 +1,7 @@
 import math
 import random
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -65,6 +67,16 @@ def test_the_interval_never_contradicts_the_verdict(groups, rule, seed):
         assert result.p_value <= 0.05
     elif result.candidate > 0:
         assert result.interval[0] <= bar
+
+
+def test_an_inconclusive_verdict_says_when_more_cases_would_probably_reject():
+    assert compare(table(5, 8, 200), rule="improve", full=True).reason.endswith("settle it, probably as a rejection.")
+    assert compare(table(8, 5, 200), rule="improve", full=True).reason.endswith("settle it.")
+
+
+def test_slicing_by_an_id_is_refused():
+    with pytest.raises(ForgeError, match="10,001 slices"):
+        start(0, traits=[Trait(str(case), False) for case in range(10_001)])
 
 
 def test_the_cases_asked_for_would_settle_it():
@@ -234,3 +246,9 @@ def test_min_cases_delays_a_stop_and_blocks_a_small_suite():
     assert compare(table(900, 0, 1000), rule="improve", min_cases=300).cases_run == 300
     decision = compare(table(90, 0, 100), rule="improve", min_cases=300)
     assert (decision.verdict, decision.more_cases) == ("inconclusive", 200)
+
+
+def test_importing_the_statistics_loads_no_numerical_library():
+    code = "import sys, forge_evolution.statistics; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {"forge_evolution.statistics", "numpy", "scipy"}.intersection(loaded) == {"forge_evolution.statistics"}

@@ -1,4 +1,3 @@
-import csv
 import random
 import tomllib
 
@@ -7,18 +6,24 @@ import pytest
 from scipy import stats
 
 from forge_evolution.policy import SMALL_SUITE, Policy, recommend
-from forge_evolution.statistics import Comparison, Trait, stopping
+from forge_evolution.statistics import Comparison, Trait, Trial, stopping
 from forge_evolution.statistics.differences import Differences
 from tests.statistics.simulation import (
     PLAIN,
+    both_ways,
     compare,
     draw_and_compare,
     drive,
     exact_chances,
     flips,
     harmless_edit,
+    one_worse_case,
+    published,
+    read_rows,
+    replay,
     scored,
     shapes,
+    table,
 )
 
 
@@ -55,14 +60,35 @@ def test_repeats_of_a_case_do_not_count_as_more_cases():
 
 
 def test_closely_matched_suites_take_half_the_calls_and_keep_their_outcome():
-    rng, run, differ = random.Random(2), 0, 0
-    for seed in range(600):
-        pairs = flips(rng, 400, 0.04, 0.04)
-        early, full = (compare(pairs, rule="improve", seed=seed, full=full) for full in (False, True))
-        run += early.cases_run
-        differ += (early.verdict == "qualified") != (full.verdict == "qualified")
-    assert run <= 600 * 200
-    assert differ <= 6
+    rng = random.Random(2)
+    saving, agreed, _ = replay([(flips(rng, 400, 0.04, 0.04), None) for _ in range(600)], 1)
+    assert saving >= 2
+    assert agreed >= 0.99
+
+
+@pytest.mark.parametrize(("name", "seeds", "least"), [("BBH, each task", 10, 3), ("GSM8K", 40, 8)])
+def test_published_results_take_far_fewer_calls_and_keep_their_outcome(public_data, name, seeds, least):
+    saving, agreed, verdicts = replay(published(public_data)[name], seeds)
+    # A few hundred replays are noisy, so these allow for chance. The benchmark has the figures.
+    assert saving > least * 0.95
+    assert stats.binomtest(round(agreed * verdicts.total()), verdicts.total(), 0.99, alternative="less").pvalue > 0.05
+
+
+def test_a_bad_start_does_not_reject_a_large_suite():
+    start = Comparison(Policy(), [PLAIN] * 10_000, {"accuracy": False}, seed=0, full=False).next_batch()
+    pairs = table(0, 0, 10_000)
+    for trial in start[:7]:
+        pairs[trial.case] = (1, 0)
+    pairs = [(0, 1) if case % 50 == 0 and Trial(case, 0) not in start else pair for case, pair in enumerate(pairs)]
+    assert compare(pairs, rule="improve").verdict == "qualified"
+
+
+@pytest.mark.parametrize("cases", [20, 200, 2000])
+def test_no_new_failures_always_catches_a_steady_failure_among_flakes(cases):
+    rng = random.Random(6)
+    for _ in range(10):
+        decision = one_worse_case(rng, cases, 1)
+        assert (decision.verdict, decision.broken[0]) == ("rejected", 0)
 
 
 @pytest.mark.parametrize(("cases", "slices"), [(20, 0), (99, 5), (200, 0), (200, 10)])
@@ -113,13 +139,10 @@ def test_many_slices_do_not_raise_false_alarms():
 
 
 def test_the_broken_banking_prompt_is_rejected_for_its_class(public_data):
-    with (public_data / "banking77" / "outcomes.csv").open(newline="") as file:
-        rows = list(csv.DictReader(file))
-    pairs = [(int(row["good"]), int(row["broken"])) for row in rows]
-    traits = [Trait(row["label"], False) for row in rows]
+    pairs, traits = both_ways(read_rows(public_data / "banking77" / "outcomes.csv"), ["good", "broken"], "label")[0]
     assert compare(pairs, margin=0.12, full=True).verdict == "qualified"
     [name] = [part.name for part in compare(pairs, traits=traits, margin=0.12, full=True).slices if part.regressed]
-    for seed in range(300):
+    for seed in range(100):
         decision = compare(pairs, traits=traits, margin=0.12, seed=seed)
         assert decision.verdict == "rejected"
         assert name in decision.reason

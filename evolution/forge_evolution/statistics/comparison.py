@@ -13,6 +13,9 @@ from forge_evolution.statistics.results import Observation, Results, Sample, Tra
 
 METHOD = "paired-gaffke/1"
 
+# Each slice takes memory and a row of the report, and past this the column is surely an id rather than a class.
+_MOST_SLICES = 10_000
+
 
 class Comparison:
     """Ask for a batch, record all of it, and ask again until the batch is empty; then take the decision.
@@ -53,6 +56,12 @@ class Comparison:
         for case in self._order:
             if (name := traits[case].slice) is not None:
                 members.setdefault(name, []).append(case)
+        if len(members) > _MOST_SLICES:
+            raise ForgeError(
+                Code.VALIDATION,
+                f"The suite has {len(members):,} slices, and the limit is {_MOST_SLICES:,}.",
+                hint="In suite.toml, set 'slice_by' to a column whose values many cases share.",
+            )
         ruled = {*ignored, *policy.max_violations, *(bar.metric for bar in self._bars)}
         guarded = [name for name in graded if name not in ruled]
         # Any one guard rejects, so they share alpha. Bars need no such correction: all of them have to pass.
@@ -228,6 +237,8 @@ def _conclude(findings: Sequence[Finding]) -> tuple[Verdict, str, int | None]:
     if worst.more_cases is None:
         return Verdict.INCONCLUSIVE, _sentence(worst.detail), None
     wanted = f"about {worst.more_cases:,} more case{'' if worst.more_cases == 1 else 's'} would settle it"
+    if worst.leans_against:
+        wanted += ", probably as a rejection"
     return Verdict.INCONCLUSIVE, _sentence(f"{worst.detail}; {wanted}"), worst.more_cases
 
 

@@ -49,7 +49,7 @@ class Decision(Record):
     cases_run: int
     stopped_early: bool
     more_cases: int | None
-    """None unless the verdict is inconclusive for want of cases."""
+    """None unless the verdict is inconclusive for want of cases. Counted from the sample, not from the suite's size."""
     metrics: dict[str, MetricResult]
     slices: list[SliceResult]
     checks: list[Check]

@@ -22,6 +22,7 @@ class Finding(NamedTuple):
     futile: bool = False
     """Undecided, and the rest of the suite will not make it pass."""
     more_cases: int | None = None
+    leans_against: bool = False
 
 
 class Bar(NamedTuple):
@@ -71,7 +72,7 @@ class Bar(NamedTuple):
         if futile and not sample.complete:
             detail += ", and the run stopped because the whole suite is unlikely to show it"
         more = stopping.cases_to_settle(sample.differences, self.height, self.alpha)
-        return Finding(self.name, None, detail, futile, more)
+        return Finding(self.name, None, detail, futile, more, sample.delta < self.height - ROUNDING)
 
 
 class Guard(NamedTuple):
@@ -101,7 +102,7 @@ class Guard(NamedTuple):
 
 
 def level_for(sample: Sample, alpha: float) -> float:
-    return alpha if sample.complete else alpha * stopping.EARLY_SHARE
+    return alpha if sample.complete else stopping.early_level(alpha, sample.cases, len(sample.order))
 
 
 def slices(guards: Sequence[Guard], regressed: Sequence[Guard]) -> Finding:

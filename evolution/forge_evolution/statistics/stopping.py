@@ -10,9 +10,7 @@ from forge_evolution.statistics.differences import Differences, critical_z, norm
 _FIRST_LOOK = 20
 _LEAST_STEP = 10
 _MOST_LOOKS = 30
-
-# A run stops when its results look extreme, so a test or interval on part of a suite uses this share of the level.
-EARLY_SHARE = 0.2
+_EARLY_SHARE = 0.2
 
 # Early passes add to the false ones, so the last test leaves them a tenth of alpha. McNemar's test needs no such
 # room: it counts whole flips, which keeps it below its level by a slack that shrinks as their number grows.
@@ -44,6 +42,14 @@ def next_slice_look(seen: int, total: int) -> int:
 def _rounded_up(cases: int, total: int) -> int:
     """A last few cases are not worth a batch of their own."""
     return total if total - cases < max(_LEAST_STEP, total / 10) else cases
+
+
+def early_level(level: float, seen: int, total: int) -> float:
+    """A run stops when its results look extreme, so a test or interval on part of a suite is stricter.
+
+    A large suite has many looks before a small gain can show, and each could reject it by luck, so those get less.
+    """
+    return level * min(_EARLY_SHARE, math.sqrt(seen / total))
 
 
 def will_qualify(seen: Differences, total: int, bar: float, level: float, *, mcnemar: bool) -> bool:
