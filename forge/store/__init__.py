@@ -1,0 +1,1 @@
+"""Git objects and the ref swap, the hash-chained log, and what is kept in them."""

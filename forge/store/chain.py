@@ -1,0 +1,43 @@
+"""The hash chain: each JSON line starts with its own hash and its predecessor's.
+
+A line's hash covers its stored bytes after the hash field, so checking it needs no JSON parser
+and does not depend on how a later version would serialise the record.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from forge.protocol.canonical import digest
+from forge.protocol.errors import Code, ForgeError
+
+GENESIS = "0" * 64
+
+_OPENING = b'{"hash":"%s",'
+_LINK = b'"prev_hash":"%s",'
+_BODY_START = len(_OPENING % GENESIS.encode())
+
+
+def seal(record: bytes, previous: str) -> bytes:
+    """Chains `record`, a JSON object with at least one field, to the line whose hash is `previous`."""
+    body = _LINK % previous.encode() + record[1:] + b"\n"
+    return _OPENING % digest(body).encode() + body
+
+
+def hash_of(line: bytes) -> str:
+    return line[_BODY_START - 66 : _BODY_START - 2].decode("latin-1")
+
+
+def verified(lines: Iterable[bytes], place: str, previous: str = GENESIS, first: int = 1) -> Iterator[bytes]:
+    """Yields each line once it is checked, and raises at the first that is not as it was written."""
+    for number, line in enumerate(lines, first):
+        body = line[_BODY_START:]
+        own = digest(body)
+        if not line.startswith(_OPENING % own.encode()):
+            raise broken(place, number, "does not match its hash")
+        if not body.startswith(_LINK % previous.encode()):
+            raise broken(place, number, "does not follow the event before it")
+        previous = own
+        yield line
+
+
+def broken(place: str, seq: int, how: str) -> ForgeError:
+    return ForgeError(Code.STORAGE_ERROR, f"Event {seq} of the log ({place}) {how}.", details={"seq": seq})
