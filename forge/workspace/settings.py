@@ -15,7 +15,9 @@ def parse_toml(model: type[Model], data: bytes, file: str) -> Model:
     try:
         return validate(model, tomllib.loads(data.decode("utf-8-sig")), file)
     except UnicodeDecodeError as error:
-        raise ForgeError(Code.VALIDATION, f"{file}: byte {error.start} is not UTF-8.", hint="Save it as UTF-8.") from None
+        raise ForgeError(
+            Code.VALIDATION, f"{file}: byte {error.start} is not UTF-8.", hint="Save it as UTF-8."
+        ) from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ForgeError(Code.VALIDATION, f"{file}: {error}", hint="Correct the TOML at that place.") from None
 

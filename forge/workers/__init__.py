@@ -1,0 +1,1 @@
+"""Functions that run in a sandboxed process: both ends of the protocol."""

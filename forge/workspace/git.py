@@ -1,0 +1,32 @@
+"""The user's repository, through the git command: libgit2 cannot open every kind that people have."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from forge.protocol.errors import Code, ForgeError
+
+# Hooks export these, and they would point git at another repository than the folder's own.
+_REDIRECTIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"}
+
+
+def attempt(folder: Path, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    env = {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS} | {"LC_ALL": "C"}
+    try:
+        return subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=env)
+    except FileNotFoundError:
+        raise ForgeError(Code.STORAGE_ERROR, "git is not on PATH.", hint="Install git.") from None
+
+
+def run(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
+    return output(attempt(folder, *arguments, stdin=stdin))
+
+
+def output(result: subprocess.CompletedProcess[bytes]) -> bytes:
+    if result.returncode:
+        raise ForgeError(Code.STORAGE_ERROR, f"git failed: {os.fsdecode(result.stderr).strip()}", origin="git")
+    return result.stdout
+
+
+def text(data: bytes) -> str:
+    return os.fsdecode(data).removesuffix("\n")

@@ -1,0 +1,72 @@
+"""Finds a workspace and its store."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
+
+from forge.protocol.errors import Code, ForgeError
+from forge.workspace import git
+from forge.workspace.config import CONFIG_FILE, Config
+from forge.workspace.settings import parse_toml
+
+LOCAL_STORE = ".pulsing/store"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def find(cls, start: Path) -> "Workspace | None":
+        """The nearest workspace at or above `start`, within its repository."""
+        start = start.resolve()
+        for folder in (start, *start.parents):
+            if (folder / CONFIG_FILE).is_file():
+                return cls(folder)
+            if (folder / ".git").exists():
+                break
+        return None
+
+    @classmethod
+    def open(cls, start: Path) -> "Workspace":
+        if workspace := cls.find(start):
+            return workspace
+        raise ForgeError(
+            Code.VALIDATION,
+            f"There is no {CONFIG_FILE} in {start.resolve()} or above it.",
+            hint="Run `forge init` to make a workspace here, or `forge demo` to see one.",
+        )
+
+    def config(self) -> Config:
+        return parse_toml(Config, (self.root / CONFIG_FILE).read_bytes(), CONFIG_FILE)
+
+    @cached_property
+    def store_path(self) -> Path:
+        local = self.root / LOCAL_STORE
+        found = git.attempt(self.root, "rev-parse", "--show-prefix", "--git-common-dir")
+        if b"not a git repository" in found.stderr:
+            return local
+        prefix, _, git_dir = git.text(git.output(found)).partition("\n")
+        # One repository may hold several workspaces, whose target names must not meet.
+        name = f"forge@{quote(os.fsencode(prefix.rstrip('/')), safe='')}" if prefix else "forge"
+        inside = (self.root / git_dir).resolve() / name
+        # A store from before `git init` stays in use. One that arrived in a commit could say anything.
+        if not inside.exists() and local.is_dir() and not git.run(self.root, "ls-files", "--", ".pulsing/store*"):
+            return local
+        return inside
+
+    @property
+    def cache_path(self) -> Path:
+        return Path(os.environ.get("FORGE_CACHE_DIR") or self.store_path / "cache").resolve()
+
+    def identity(self) -> str:
+        """Who is acting, for the record. Nothing authenticates it."""
+        import getpass
+
+        return (
+            os.environ.get("FORGE_ACTOR")
+            or git.text(git.attempt(self.root, "config", "user.email").stdout)
+            or getpass.getuser()
+        )

@@ -1,0 +1,157 @@
+"""Reads the files that patterns name, exactly, from a folder or from a git commit."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from io import BytesIO
+from itertools import takewhile
+from pathlib import Path
+
+from forge.protocol.errors import Code, ForgeError
+from forge.protocol.files import File, Files, covers, is_confined
+from forge.store.disk import PARTIAL
+from forge.workspace import git
+from forge.workspace.layout import LOCAL_STORE, Workspace
+
+Source = Callable[[Sequence[str]], Files]
+
+MAX_FILES = 10_000
+MAX_BYTES = 512 * 2**20
+
+# Never swept up by a folder or a glob: litter, and the usual home of secrets.
+_LITTER = re.compile(rf"\.git|__pycache__|\.DS_Store|\.env(\..*)?|{re.escape(PARTIAL)}")
+
+
+def working_files(workspace: Workspace) -> Source:
+    """Folders and globs leave out what git ignores. A file that is named outright is always read."""
+
+    def ignored(folders: Sequence[str]) -> set[str]:
+        repository = []
+        if workspace.store_path == workspace.root / LOCAL_STORE:
+            repository = [f"--git-dir={workspace.store_path}", "--work-tree=."]
+        listing = [
+            "--literal-pathspecs",
+            "ls-files",
+            "-z",
+            "--others",
+            "--ignored",
+            "--exclude-standard",
+            "--directory",
+        ]
+        found = git.run(workspace.root, *repository, *listing, "--", *(folder or "." for folder in folders))
+        return {path.rstrip("/") for path in os.fsdecode(found).split("\0") if path}
+
+    return lambda patterns: read_folder(workspace.root, patterns, ignored)
+
+
+def read_folder(
+    root: Path, patterns: Sequence[str], ignored: Callable[[Sequence[str]], set[str]] = lambda _: set()
+) -> Files:
+    named = {pattern for pattern in patterns if (root / pattern).is_file()}
+    starts = {_fixed_part(root, pattern) for pattern in patterns if pattern not in named}
+    for path in named | starts:
+        if link := symlink_on(root, path):
+            raise _unreadable(link, "is a symbolic link")
+    folders = sorted(start for start in starts if (root / start).is_dir())
+    skipped = ignored(folders) if folders else set()
+    paths = named | {path for start in folders for path in _walk(root, start, skipped) if covers(patterns, path)}
+    stats = {path: (root / path).lstat() for path in sorted(paths)}
+    _check_size([status.st_size for status in stats.values()], patterns)
+    for path, status in stats.items():
+        if not stat.S_ISREG(status.st_mode):
+            raise _unreadable(path, "is a symbolic link or a special file")
+    return {
+        _checked(path): File((root / path).read_bytes(), bool(status.st_mode & stat.S_IXUSR))
+        for path, status in stats.items()
+    }
+
+
+def commit_files(root: Path, revision: str) -> Source:
+    commit = resolve_commit(root, revision)
+    entries = {}
+    for row in git.run(root, "ls-tree", "-r", "-z", "--long", commit).split(b"\0")[:-1]:
+        fields, _, name = row.partition(b"\t")
+        entries[os.fsdecode(name)] = fields.split()
+
+    def read(patterns: Sequence[str]) -> Files:
+        wanted = {
+            _checked(path): fields
+            for path, fields in entries.items()
+            if path in patterns or (covers(patterns, path) and not any(map(_LITTER.fullmatch, path.split("/"))))
+        }
+        for path, (mode, *_) in entries.items():
+            if not mode.startswith(b"100") and (path in wanted or any(p.startswith(f"{path}/") for p in patterns)):
+                raise _unreadable(f"{path} in {revision}", "is a symbolic link or a submodule")
+        _check_size([int(size) for *_, size in wanted.values()], patterns)
+        ids = b"".join(oid + b"\n" for _, _, oid, _ in wanted.values())
+        blobs = BytesIO(git.run(root, "cat-file", "--batch", stdin=ids))
+        files = {}
+        for path, (mode, _, _, size) in wanted.items():
+            blobs.readline()
+            files[path] = File(blobs.read(int(size) + 1)[:-1], mode == b"100755")
+        return files
+
+    return read
+
+
+def resolve_commit(root: Path, revision: str) -> str:
+    found = git.attempt(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    if found.returncode:
+        raise ForgeError(
+            Code.VALIDATION,
+            f"'{revision}' is not a commit in this repository.",
+            hint="Check the name, or fetch it first: git fetch origin BRANCH",
+        )
+    return git.text(found.stdout)
+
+
+def symlink_on(root: Path, path: str) -> str | None:
+    """The first symbolic link on the way from `root` to `path`, itself included."""
+    parts = path.split("/") if path else []
+    ways = ("/".join(parts[:length]) for length in range(1, len(parts) + 1))
+    return next((way for way in ways if (root / way).is_symlink()), None)
+
+
+def _fixed_part(root: Path, pattern: str) -> str:
+    if (root / pattern).is_dir():
+        return pattern
+    return "/".join(takewhile(lambda part: not re.search(r"[*?\[]", part), pattern.split("/")))
+
+
+def _walk(root: Path, folder: str, skipped: set[str]) -> Iterator[str]:
+    with os.scandir(root / folder) as listing:
+        entries = list(listing)
+    for entry in entries:
+        path = f"{folder}/{entry.name}" if folder else entry.name
+        if path in skipped or path == LOCAL_STORE or _LITTER.fullmatch(entry.name):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from _walk(root, path, skipped)
+        else:
+            yield path
+
+
+def _checked(path: str) -> str:
+    # A name that is not UTF-8 reaches Python as lone surrogates, and libgit2 will not store it.
+    if not is_confined(path) or re.search("[\ud800-\udfff]", path):
+        raise ForgeError(Code.VALIDATION, f"Forge cannot store the file name {path!r}.", hint="Rename the file.")
+    return path
+
+
+def _check_size(sizes: list[int], patterns: Sequence[str]) -> None:
+    if len(sizes) > MAX_FILES or sum(sizes) > MAX_BYTES:
+        raise ForgeError(
+            Code.VALIDATION,
+            f"{', '.join(patterns)}: {len(sizes):,} files of {sum(sizes) / 2**20:,.0f} MB, "
+            f"over the limit of {MAX_FILES:,} files and {MAX_BYTES // 2**20} MB.",
+            hint="Name narrower paths, or list what does not belong in .gitignore.",
+        )
+
+
+def _unreadable(path: str, why: str) -> ForgeError:
+    return ForgeError(
+        Code.VALIDATION,
+        f"{path} {why}, so what it holds could change after it was frozen.",
+        hint="Put the real file there, or name the real file's path instead.",
+    )
