@@ -1,0 +1,155 @@
+"""Freezing a change as a Candidate, and putting one away."""
+
+from collections.abc import Iterator
+
+from forge.protocol.errors import Code, ForgeError
+from forge.protocol.events import new_id, timestamp
+from forge.protocol.files import Files, changed_paths
+from forge.workspace.config import Config
+from forge.workspace.layout import Workspace
+from forge.workspace.sources import Source, commit_files, resolve_commit, working_files
+from forge_evolution.context import Capability, Context
+from forge_evolution.diffs import unified
+from forge_evolution.judge import Judge
+from forge_evolution.ledger import Ledger
+from forge_evolution.lifecycle import TRANSITIONS, Stage
+from forge_evolution.records import Candidate, CandidateState, short
+from forge_evolution.risk import refuse_l3, risk_level
+
+
+def create_candidate(
+    context: Context, target: str, goal: str, *, revision: str | None = None, command_id: str | None = None
+) -> CandidateState:
+    """Freezes the target's working files, or its files in the commit `revision`, with the workspace's judge."""
+    goal = require_text(goal, "goal")
+    workspace = context.workspace
+    with context.transaction(context.command(Capability.CREATE, command_id, target, goal, revision)) as transaction:
+        if earlier := transaction.earlier_result():
+            return transaction.candidate(earlier["candidate_id"])
+        config = workspace.config()
+        judge = Judge(target, config, working_files(workspace))
+        active = transaction.target(target).active
+        commit = resolve_commit(workspace.root, revision) if revision else None
+        source = commit_files(workspace.root, commit) if commit else working_files(workspace)
+        files = read_target(workspace, config, judge, source)
+        baseline = transaction.revisions.get(active.content_hash)
+        if files == baseline:
+            raise ForgeError(
+                Code.VALIDATION,
+                f"The files of '{target}' are the same as its active version.",
+                hint=f"Edit {judge.target.paths[0]} first.",
+            )
+        content = transaction.revisions.put(files)
+        candidate = Candidate(
+            candidate_id=new_id(),
+            target_ref=target,
+            target_kind=judge.target.kind,
+            baseline_ref=active.content_hash,
+            artifact_ref=content,
+            content_hash=content,
+            judge_ref=transaction.revisions.put(judge.files),
+            evaluation_suite_ref=judge.suite_pin,
+            promotion_policy_ref=judge.policy_pin,
+            risk_level=risk_level(judge.target.kind, baseline, files),
+            declared_goal=goal,
+            changed_paths=tuple(changed_paths(baseline, files)),
+            source_commit=commit,
+            created_by=context.actor,
+            created_at=timestamp(transaction.now),
+        )
+        identifier = candidate.candidate_id
+        transaction.emit("candidate.created", target, identifier, candidate=candidate.to_json())
+        # Read back, so that Prepared means that the store can produce what was frozen.
+        tree = transaction.revisions.files_entry(content).oid
+        transaction.revisions.get(content)
+        transaction.emit("candidate.prepared", target, identifier)
+        store = transaction.store
+        message = f"Candidate {identifier} of {target}"
+        store.swap(f"refs/forge/candidates/{identifier}", None, store.commit(tree, None, message, transaction.now))
+        transaction.commit({"candidate_id": identifier})
+        return transaction.candidate(identifier)
+
+
+def archive(context: Context, candidate: str | None = None, *, command_id: str | None = None) -> CandidateState:
+    with context.transaction(context.command(Capability.ARCHIVE, command_id, candidate)) as transaction:
+        if earlier := transaction.earlier_result():
+            return transaction.candidate(earlier["candidate_id"])
+        state = transaction.named_or_latest(candidate, TRANSITIONS["candidate.archived"], "archive")
+        require_step(state, "candidate.archived", "archived")
+        transaction.emit("candidate.archived", state.candidate.target_ref, state.id)
+        transaction.commit({"candidate_id": state.id})
+        return transaction.candidate(state.id)
+
+
+def candidates(context: Context, target: str | None = None) -> Iterator[CandidateState]:
+    """Newest first."""
+    ledger = context.ledger()
+    name = ledger.target(target).name if target else None
+    return (state for state in ledger.candidates() if name in (None, state.candidate.target_ref))
+
+
+def candidate(context: Context, candidate: str | None = None) -> CandidateState:
+    return context.ledger().named_or_latest(candidate, list(Stage), "show")
+
+
+def diff(context: Context, candidate: str | None = None) -> str:
+    """What a Candidate changes in its baseline, as a unified diff."""
+    ledger = context.ledger()
+    frozen = ledger.named_or_latest(candidate, list(Stage), "show").candidate
+    return unified(ledger.revisions.get(frozen.baseline_ref), ledger.revisions.get(frozen.content_hash))
+
+
+def read_target(workspace: Workspace, config: Config, judge: Judge, source: Source) -> Files:
+    files = source(judge.target.paths)
+    refuse_l3(workspace.root, config, judge, files)
+    if not files:
+        raise ForgeError(
+            Code.VALIDATION,
+            f"The target '{judge.name}' has no files: nothing matches {', '.join(judge.target.paths)}.",
+            hint=f"Correct `paths` of targets.{judge.name} in .pulsing/forge.toml. Folders skip what git ignores.",
+        )
+    return files
+
+
+def require_step(state: CandidateState, kind: str, done: str) -> None:
+    if state.stage not in TRANSITIONS[kind]:
+        raise out_of_turn(state, done)
+
+
+def out_of_turn(state: CandidateState, done: str) -> ForgeError:
+    hints = {
+        Stage.PREPARED: f"Evaluate it first: forge eval run {short(state.id)}",
+        Stage.EVALUATING: "Wait for its evaluation to finish.",
+        Stage.AWAITING_APPROVAL: f"Decide on it: forge promote {short(state.id)}, or forge deny {short(state.id)}",
+        Stage.OBSERVING: "It is the active version.",
+        Stage.ACCEPTED: "It is the active version.",
+    }
+    return ForgeError(
+        Code.CONFLICT,
+        f"Candidate {short(state.id)} is {state.stage.state.replace('_', ' ')}, so it cannot be {done}."
+        + (f" {state.reason}" if state.reason and state.stage in (Stage.REJECTED, Stage.DENIED) else ""),
+        hint=hints.get(state.stage, f"Make a new one: {create_command(state.candidate.target_ref)}"),
+        details={"candidate_id": state.id, "state": state.stage.state},
+    )
+
+
+def require_current_baseline(ledger: Ledger, candidate: Candidate) -> None:
+    active = ledger.target(candidate.target_ref).active
+    if active.content_hash != candidate.baseline_ref:
+        raise ForgeError(
+            Code.CONFLICT,
+            f"Candidate {short(candidate.candidate_id)} was made against version {short(candidate.baseline_ref)} of "
+            f"'{candidate.target_ref}', and the active version is now {short(active.content_hash)}.",
+            hint=f"Compare with the new one: {create_command(candidate.target_ref)}",
+        )
+
+
+def require_text(text: str, what: str) -> str:
+    if not text.strip() or len(text) > 10_000:
+        raise ForgeError(Code.VALIDATION, f"The {what} must be 1 to 10,000 characters.", hint="It goes on record.")
+    # Arguments that are not UTF-8 arrive as lone surrogates, which no JSON reader would take back.
+    return text.encode(errors="replace").decode()
+
+
+def create_command(target: str) -> str:
+    return f'forge candidate create {target} --goal "what this change is for"'

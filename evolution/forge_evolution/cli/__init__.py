@@ -1,0 +1,12 @@
+"""The `forge-evolution` command, to which `forge` hands the controller's verbs."""
+
+import gc
+import sys
+
+from forge.cli.verbs import dispatch
+
+
+def main() -> None:
+    # Imports and a suite's cases make many objects and no garbage, which the default setting would keep looking for.
+    gc.set_threshold(50_000, 20, 100)
+    sys.exit(dispatch(sys.argv[1:], __name__))

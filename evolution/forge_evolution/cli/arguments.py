@@ -1,0 +1,20 @@
+"""Arguments and options that several verbs share."""
+
+from typing import Annotated
+
+import typer
+
+Target = Annotated[str, typer.Argument(metavar="TARGET", help="A target of .pulsing/forge.toml.")]
+CandidateId = Annotated[
+    str | None, typer.Argument(metavar="CANDIDATE", help="An id or its start. Left out, the latest fitting one.")
+]
+
+Full = Annotated[bool, typer.Option("--full", help="Run every case, even once the verdict is all but certain.")]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Use no reply of an earlier, finished evaluation.")]
+MaxCalls = Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop with no verdict rather than call more.")]
+MaxCost = Annotated[
+    float | None, typer.Option(min=0, metavar="USD", help="Stop with no verdict rather than spend more.")
+]
+AllowBrokenBaseline = Annotated[
+    bool, typer.Option("--allow-broken-baseline", help="Give a verdict even though the baseline cannot run.")
+]

@@ -1,0 +1,49 @@
+"""`forge log`"""
+
+from collections import deque
+from typing import Annotated, Any
+
+import typer
+
+from forge.cli.shell import Json, new_app
+from forge.cli.terminal import emit, say, styled
+from forge_evolution import audit
+from forge_evolution.context import Context
+from forge_evolution.records import short
+
+app = new_app()
+
+
+@app.command()
+def log(
+    target: Annotated[str | None, typer.Argument(metavar="TARGET", help="Only this target's events.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the last N.")] = None,
+    json: Json = False,
+) -> None:
+    """Show the ledger's events, oldest first."""
+    events = audit.log(Context(), target)
+    for event in deque(events, limit) if limit else events:
+        if json:
+            emit(event)
+        else:
+            payload = event["payload"]
+            subject = " ".join(filter(None, [payload.get("target"), short(event["candidate_id"] or "")]))
+            when = event["occurred_at"][:19].replace("T", " ")
+            kind = styled(f"{event['kind']:<22}")
+            say(
+                f"{event['seq']:>4}  {when}  ",
+                kind,
+                f" {subject}  {payload.get('actor', '')}  {_detail(payload)}".rstrip(),
+            )
+
+
+def _detail(payload: dict[str, Any]) -> str:
+    version = payload.get("to") or payload.get("release", {}).get("content_hash")
+    words = [
+        f"version {short(version)} is active" if version else None,
+        "automatic" if payload.get("automatic") else None,
+        payload.get("candidate", {}).get("declared_goal"),
+        payload.get("degraded", {}).get("reason"),
+        payload.get("reason"),
+    ]
+    return ": ".join(filter(None, words))

@@ -1,0 +1,31 @@
+"""The controller's verbs as a typed Python API."""
+
+from forge_evolution import audit, candidates, evaluation, exports, onboarding, promotion, rollback, status, targets
+from forge_evolution.context import Context
+
+
+class Controller(Context):
+    """`Controller(folder)` opens the workspace at or above `folder`. Every verb raises ForgeError when it refuses."""
+
+    init = targets.init
+    add_target = onboarding.add_target
+    status = status.status
+    export = exports.export
+
+    create_candidate = candidates.create_candidate
+    candidate = candidates.candidate
+    diff = candidates.diff
+    archive = candidates.archive
+    candidates = candidates.candidates
+
+    evaluate = evaluation.evaluate
+    report = evaluation.report
+
+    review = promotion.review
+    approve = promotion.approve
+    deny = promotion.deny
+    promote = promotion.promote
+    rollback = rollback.rollback
+
+    log = audit.log
+    verify = audit.verify

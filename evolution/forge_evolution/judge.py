@@ -1,0 +1,206 @@
+"""A target's judge: its suite, policy and provider settings, gathered into one set of files that a hash can pin."""
+
+import json
+import posixpath
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from forge.protocol.canonical import digest, digest_of
+from forge.protocol.errors import Code, ForgeError
+from forge.protocol.events import require_format
+from forge.protocol.files import File, Files, content_hash, covers, is_confined, select
+from forge.protocol.provider import ProviderConfig
+from forge.workspace.config import Config
+from forge.workspace.settings import parse_toml, validate
+from forge.workspace.sources import Source
+from forge_evolution.cases import Case, aliases, read_cases
+from forge_evolution.policy import Policy
+from forge_evolution.records import Pin
+from forge_evolution.scorers import Scoring
+from forge_evolution.suite import Suite
+
+FORMAT = 1
+SETTINGS_FILE = ".pulsing/judge.json"
+"""Exists only in a frozen judge: the part of forge.toml that concerns this target."""
+
+
+def suite_file(suite: str) -> str:
+    return suite if suite.endswith(".toml") else f"{suite}/suite.toml"
+
+
+class Judge:
+    """Reading one checks it whole. The same code reads it from working files, a commit or the ledger."""
+
+    def __init__(self, name: str, config: Config, source: Source) -> None:
+        self.name = name
+        self.target = config.target(name)
+        self.files: dict[str, File] = {}
+        self._source = source
+
+        self.suite_file = suite_file(self.target.suite)
+        self.suite = parse_toml(Suite, self._read(self.suite_file, f"the suite of '{name}'"), self.suite_file)
+        self.policy = parse_toml(Policy, self._read(self.target.policy, f"the policy of '{name}'"), self.target.policy)
+        self.cases_file = self._take(self.suite.cases, "cases")
+        self.table = read_cases(self.files[self.cases_file].data, self.cases_file)
+        self.scoring = Scoring(self.suite.scorers, self.table, self.suite_file)
+        self.policy.check(self.scoring.graded, self.target.policy)
+        self.slice_column = self._column(self.suite.slice_by, "slice_by") if self.suite.slice_by else None
+        hidden = self.scoring.hidden | {self._column(column, "hidden") for column in self.suite.hidden}
+        self._inputs = {column: aliases(column) for column in self.table.columns if column not in hidden}
+        if self.suite.train:
+            self._take(self.suite.train, "train")
+
+        self.providers = self._providers(config)
+        self.recordings = {
+            provider.recording: self._read(provider.recording, f"the recording of the provider '{provider_name}'")
+            for provider_name, provider in self.providers.items()
+            if provider.recording and not provider.record
+        }
+        self.scorer_functions = {spec: self._function(spec, "a scorer") for spec in self.scoring.functions}
+        for pattern in self.suite.scorer_files:
+            self._take(pattern, "scorer_files")
+        self._gather_runner()
+
+        settings = {
+            "format": FORMAT,
+            "targets": {name: self.target.model_dump(mode="json", exclude_defaults=True)},
+            "providers": {key: p.model_dump(mode="json", exclude_defaults=True) for key, p in self.providers.items()},
+        }
+        self.files[SETTINGS_FILE] = File(json.dumps(settings, indent=2, sort_keys=True).encode() + b"\n")
+
+    @classmethod
+    def thaw(cls, name: str, files: Files) -> "Judge":
+        return cls(name, frozen_config(files), lambda patterns: select(files, patterns))
+
+    @cached_property
+    def hash(self) -> str:
+        return content_hash(self.files)
+
+    @property
+    def suite_pin(self) -> Pin:
+        files = {path: file for path, file in self.files.items() if path not in (SETTINGS_FILE, self.target.policy)}
+        return Pin(name=self.target.suite, version=self.suite.version, hash=content_hash(files))
+
+    @property
+    def policy_pin(self) -> Pin:
+        return Pin(
+            name=self.target.policy, version=self.policy.version, hash=digest(self.files[self.target.policy].data)
+        )
+
+    def question(self, baseline: str) -> str:
+        """Names what an evaluation asks. Comments, labels, budgets and who approves do not make it a new question."""
+        parsed = (SETTINGS_FILE, self.suite_file, self.target.policy)
+        release_keys = {"version", "approvals", "approval_hours", "auto_promote", "auto_promote_non_reproducible"}
+        return digest_of(
+            [
+                baseline,
+                content_hash({path: file for path, file in self.files.items() if path not in parsed}),
+                self.suite.model_dump(mode="json", exclude={"version", "budget"}, exclude_defaults=True),
+                self.policy.model_dump(mode="json", exclude=release_keys, exclude_defaults=True),
+                {name: provider.identity() for name, provider in self.providers.items()},
+            ]
+        )
+
+    def inputs(self, case: Case) -> dict[str, Any]:
+        """What a version may see of a case: never an expected answer."""
+        visible = {column: case.values[column] for column in self._inputs if column in case.values}
+        return {alias: value for column, value in visible.items() for alias in self._inputs[column]} | visible
+
+    def case_shapes(self) -> list[Case]:
+        """One case for each set of columns. Rendering these finds a missing column before anything is paid for."""
+        return list({tuple(case.values): case for case in reversed(self.table.cases)}.values())
+
+    def slice_of(self, case: Case) -> str | None:
+        value = case.values.get(self.slice_column or "")
+        return None if value is None else str(value).strip() or None
+
+    def prompt_file(self, files: Files) -> str | None:
+        """The file of a version that is rendered. Its other files are there to be included."""
+        if named := self.suite.runner.prompt:
+            places = self._places(named)
+            return next((place for place in places if covers(self.target.paths, place)), named)
+        if len(files) == 1:
+            return next(iter(files))
+        return self.target.paths[0] if self.target.paths[0] in files else None
+
+    def explain(self, problem: str, case: Case) -> str:
+        """Adds to a template's error what only the judge knows."""
+        for column in self.table.columns:
+            if column not in self._inputs and any(f"'{alias}' is undefined" in problem for alias in aliases(column)):
+                return f"{problem} The column '{column}' holds expected answers, which a prompt never sees."
+        return f"{problem} (Rendering {case.place}.)"
+
+    def _providers(self, config: Config) -> dict[str, ProviderConfig]:
+        names = filter(None, [self.suite.runner.provider_name, *sorted(self.scoring.providers)])
+        used = {name: config.provider(name, self.suite_file) for name in names}
+        return used | {p.record: config.provider(p.record, f"The provider '{n}'") for n, p in used.items() if p.record}
+
+    def _gather_runner(self) -> None:
+        runner = self.suite.runner
+        self.secret_paths = frozenset(self.files)
+        """Never given to the runner."""
+        self.runner_function = self._function(runner.function, "runner.function") if runner.function else None
+        self.runner_command = [self._locate(word, whole_file=True) or word for word in runner.command]
+        named = [*self.runner_command, *(self.runner_function or ())[:1]]
+        for path in named:
+            if path in self.secret_paths:
+                raise ForgeError(
+                    Code.VALIDATION,
+                    f"{self.suite_file}: the runner names {path}, which holds answers or scoring.",
+                    hint="Keep the runner's code in a file of its own. It is given each case.",
+                )
+        for pattern in runner.files:
+            self._take(pattern, "runner.files", may_be_target=True)
+        self.runner_files = {path: file for path, file in self.files.items() if path not in self.secret_paths}
+
+    def _function(self, spec: str, key: str) -> tuple[str, str]:
+        file, _, name = spec.rpartition(":")
+        if not file.endswith(".py") or not name.isidentifier():
+            raise ForgeError(
+                Code.VALIDATION, f"{self.suite_file}: {key} names '{spec}'.", hint='Write it as "file.py:function".'
+            )
+        return self._take(file, key, may_be_target=key == "runner.function"), name
+
+    def _take(self, path: str, key: str, *, may_be_target: bool = False) -> str:
+        found = self._locate(path, may_be_target=may_be_target)
+        if found is None:
+            raise ForgeError(
+                Code.VALIDATION,
+                f"{self.suite_file}: {key} names '{path}', and there is no such file.",
+                hint="Give a path inside the workspace, relative to the suite's folder or to the workspace.",
+            )
+        return found
+
+    def _locate(self, path: str, *, whole_file: bool = False, may_be_target: bool = True) -> str | None:
+        """Freezes what a suite's path names, and returns it as a workspace path. The suite's folder comes first."""
+        for place in self._places(path):
+            if may_be_target and covers(self.target.paths, place):
+                return place
+            found = self._source([place])
+            if place in found or (found and not whole_file):
+                self.files |= {p: f for p, f in found.items() if not (may_be_target and covers(self.target.paths, p))}
+                return place
+        return None
+
+    def _places(self, path: str) -> Iterable[str]:
+        places = (posixpath.join(posixpath.dirname(self.suite_file), path), path)
+        return [place for place in map(posixpath.normpath, places) if is_confined(place) and len(place) < 255]
+
+    def _read(self, path: str, what: str) -> bytes:
+        file = self._source([path]).get(path) if is_confined(path) else None
+        if file is None:
+            raise ForgeError(
+                Code.VALIDATION, f"{path} ({what}) does not exist.", hint="Create it, or correct .pulsing/forge.toml."
+            )
+        self.files[path] = file
+        return file.data
+
+    def _column(self, name: str, key: str) -> str:
+        return self.table.column(name, f"{key} in {self.suite_file}")
+
+
+def frozen_config(files: Files) -> Config:
+    settings = json.loads(files[SETTINGS_FILE].data)
+    require_format("A frozen judge", settings.pop("format"), FORMAT)
+    return validate(Config, settings, SETTINGS_FILE)

@@ -1,0 +1,117 @@
+"""Pure reducers from events to state. The ledger stores their results, and `verify` derives them again."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from forge.protocol.canonical import digest_of
+from forge.protocol.errors import Code, ForgeError
+from forge.protocol.events import Event
+from forge.protocol.records import Record
+from forge_evolution.lifecycle import TRANSITIONS, advance
+from forge_evolution.records import (
+    Approval,
+    Attempt,
+    Attempts,
+    Candidate,
+    CandidateState,
+    Degradation,
+    Receipt,
+    Release,
+    TargetState,
+)
+
+State = TypeVar("State", bound=Record)
+
+TARGET_KINDS = (
+    "target.registered",
+    "candidate.promoted",
+    "candidate.rolled_back",
+    "rollback.failed",
+    "rollback.completed",
+)
+
+
+@dataclass(frozen=True)
+class Projection(Generic[State]):
+    folder: str
+    model: type[State]
+    key: Callable[[Event], str | None]
+    """The state that an event changes, if any. Kinds from a newer minor version change none."""
+    reduce: Callable[[State | None, Event], State]
+    sharded: bool = True
+
+    def path(self, key: str) -> str:
+        return f"{self.folder}/{key[:2]}/{key}" if self.sharded else f"{self.folder}/{key}"
+
+
+def _reduce_candidate(state: CandidateState | None, event: Event) -> CandidateState:
+    stage = advance(state.stage if state else None, event.kind)
+    payload = event.payload
+    if state is None:
+        return CandidateState(candidate=Candidate.model_validate(payload["candidate"]), stage=stage)
+    changes: dict[str, Any] = {"stage": stage, "reason": payload.get("reason")}
+    match event.kind:
+        case "evaluation.started":
+            changes |= {"unfinished_run": payload["run"], "report": None}
+        case "evaluation.completed":
+            changes |= {"unfinished_run": None, "report": payload["attempt"]["report"]}
+        case "promotion.approved":
+            changes["approvals"] = (*state.approvals, Approval.model_validate(payload["approval"]))
+    return state.model_copy(update=changes)
+
+
+def _reduce_target(state: TargetState | None, event: Event) -> TargetState:
+    payload = event.payload
+    if (state is None) != (event.kind == "target.registered"):
+        raise ForgeError(Code.CONFLICT, f"The target '{payload['target']}' must be registered exactly once.")
+    if state is None:
+        return TargetState(name=payload["target"], releases=(Release.model_validate(payload["release"]),))
+    if payload["from"] != state.active.content_hash:
+        raise ForgeError(Code.CONFLICT, f"The active version of '{state.name}' changed before {event.kind}.")
+    changes: dict[str, Any]
+    match event.kind:
+        case "candidate.promoted":
+            if state.degraded:
+                raise ForgeError(Code.CONFLICT, f"'{state.name}' is degraded.")
+            changes = {"releases": (*state.releases, Release.model_validate(payload["release"]))}
+        case "candidate.rolled_back":
+            kept, dropped = state.releases[: -payload["steps"]], state.releases[-payload["steps"] :]
+            if not kept or kept[-1].content_hash != payload["to"]:
+                raise ForgeError(Code.CONFLICT, f"'{state.name}' has no such earlier version.")
+            withdrawn = (*state.withdrawn, *(release.content_hash for release in dropped))
+            changes = {"releases": kept, "withdrawn": withdrawn, "degraded": None}
+        case "rollback.failed":
+            changes = {"degraded": Degradation.model_validate(payload["degraded"])}
+        case _:
+            changes = {"degraded": None}
+    return state.model_copy(update=changes)
+
+
+def _reduce_attempts(state: Attempts | None, event: Event) -> Attempts:
+    return Attempts(attempts=(*(state.attempts if state else ()), Attempt.model_validate(event.payload["attempt"])))
+
+
+def _reduce_receipt(state: Receipt | None, event: Event) -> Receipt:
+    if state is not None:
+        raise ForgeError(Code.CONFLICT, f"The command '{event.command_id}' was already carried out.")
+    return Receipt.model_validate(event.payload["receipt"])
+
+
+def receipt_key(command_id: str | None) -> str:
+    return digest_of(command_id)
+
+
+def _by_payload(field: str, kinds: Collection[str]) -> Callable[[Event], str | None]:
+    return lambda event: event.payload[field] if event.kind in kinds else None
+
+
+CANDIDATES = Projection(
+    "candidates", CandidateState, lambda e: e.candidate_id if e.kind in TRANSITIONS else None, _reduce_candidate
+)
+TARGETS = Projection("targets", TargetState, _by_payload("target", TARGET_KINDS), _reduce_target, sharded=False)
+ATTEMPTS = Projection("attempts", Attempts, _by_payload("content_hash", ["evaluation.completed"]), _reduce_attempts)
+RECEIPTS = Projection(
+    "commands", Receipt, lambda e: receipt_key(e.command_id) if "receipt" in e.payload else None, _reduce_receipt
+)
+PROJECTIONS: tuple[Projection[Any], ...] = (CANDIDATES, TARGETS, ATTEMPTS, RECEIPTS)

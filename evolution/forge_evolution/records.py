@@ -1,0 +1,129 @@
+"""What the ledger knows of Candidates and targets."""
+
+from typing import Any, Literal
+
+from forge.protocol.records import Record
+from forge_evolution.lifecycle import Stage
+
+RiskLevel = Literal["L0", "L1", "L2"]
+
+
+def short(identifier: str) -> str:
+    return identifier[:8]
+
+
+class Pin(Record):
+    name: str
+    version: str
+    hash: str
+
+
+class Candidate(Record):
+    """Never changes once it is recorded. Each `_ref` of content is the hash of a revision in the ledger."""
+
+    candidate_id: str
+    target_ref: str
+    target_kind: str
+    baseline_ref: str
+    artifact_ref: str
+    content_hash: str
+    judge_ref: str
+    evaluation_suite_ref: Pin
+    promotion_policy_ref: Pin
+    risk_level: RiskLevel
+    declared_goal: str
+    changed_paths: tuple[str, ...]
+    source_commit: str | None = None
+    producer_session_id: str | None = None
+    producer_turn_id: str | None = None
+    created_by: str
+    created_at: str
+
+
+class Approval(Record):
+    subject: str
+    capability: str
+    scope: str
+    binding: dict[str, str]
+    """The Candidate, report, policy and baseline that were approved. It holds for no others."""
+    argument_digest: str
+    session_id: str | None = None
+    turn_id: str | None = None
+    source: str
+    expires_at: str
+
+
+class CandidateState(Record):
+    candidate: Candidate
+    stage: Stage
+    reason: str | None = None
+    report: str | None = None
+    unfinished_run: str | None = None
+    """An evaluation without a verdict, whose replies the next one resumes from."""
+    approvals: tuple[Approval, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.candidate.candidate_id
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            **self.candidate.to_json(),
+            "state": self.stage.state,
+            "reason": self.reason,
+            "report": self.report,
+            "approvals": [approval.to_json() for approval in self.approvals],
+        }
+
+
+class Release(Record):
+    content_hash: str
+    judge_ref: str
+    candidate_id: str | None = None
+    prompt: str | None = None
+    """The file that `forge.active` renders."""
+    released_at: str
+
+
+class Degradation(Record):
+    reason: str
+    withdrawn: str | None = None
+    """Set when the active version did switch, and only the work after the switch is left."""
+
+
+class TargetState(Record):
+    name: str
+    releases: tuple[Release, ...]
+    """Oldest first. The last is active, and the others are where a rollback can go."""
+    withdrawn: tuple[str, ...] = ()
+    degraded: Degradation | None = None
+
+    @property
+    def active(self) -> Release:
+        return self.releases[-1]
+
+
+class Attempt(Record):
+    candidate_id: str
+    report: str
+    question: str
+    """A hash of the baseline and of all in the judge that can change a verdict."""
+    verdict: str
+    counts: bool
+    """False if the two sides did not run in the same environment."""
+    at: str
+
+
+class Attempts(Record):
+    """Every finished evaluation of one content, whichever Candidate carried it."""
+
+    attempts: tuple[Attempt, ...] = ()
+
+    def standing_failure(self, question: str) -> Attempt | None:
+        failures = (a for a in self.attempts if a.counts and a.question == question and a.verdict != "qualified")
+        return next(failures, None)
+
+
+class Receipt(Record):
+    request: str
+    result: dict[str, Any]

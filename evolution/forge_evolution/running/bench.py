@@ -1,0 +1,83 @@
+"""The sandboxes of one evaluation: what each may see, and the scratch folders that they run in."""
+
+import asyncio
+import os
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from functools import cache
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from forge.protocol.files import Files
+from forge.sandbox import Profile, python_paths, select
+from forge.workers.worker import PACKAGE, Function, Worker
+from forge.workspace.layout import Workspace
+from forge.workspace.restore import materialize
+from forge_evolution.suite import RunnerSettings
+
+Member = TypeVar("Member")
+
+CORES = min(os.cpu_count() or 1, 4)
+
+
+class Bench(ExitStack):
+    """Leaving it ends every process and removes every folder."""
+
+    def __init__(self, workspace: Workspace, sandbox: str, limits: RunnerSettings) -> None:
+        super().__init__()
+        self.root = workspace.root
+        self.sandbox = select(os.environ.get("FORGE_SANDBOX") or sandbox)
+        self.private = (workspace.store_path.parent, workspace.cache_path, Path(__file__).parents[1])
+        """These hold expected answers, the other side's replies, or the controller."""
+        self._limits = limits
+        self._python_paths = cache(python_paths)
+
+    def folder(self, files: Files) -> Path:
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="forge-"))).resolve()
+        materialize(folder, files)
+        return folder
+
+    def interpreter(self, named: str | None) -> Path:
+        return self.root / Path(named).expanduser() if named else Path(sys.executable)
+
+    def profile(
+        self,
+        folder: Path,
+        python: Path,
+        readable: Sequence[Path] = (),
+        env: Mapping[str, str] | None = None,
+        ports: tuple[int, ...] = (),
+    ) -> Profile:
+        libraries = self._python_paths(None if python == Path(sys.executable) else python)
+        return Profile(
+            cwd=folder,
+            readable=(folder, PACKAGE, *libraries, *readable),
+            # A workspace may lie under a path that every sandbox can read, such as /usr/src/app.
+            hidden=(self.root, *self.private),
+            env=env or {},
+            memory_mb=self._limits.memory_mb,
+            ports=ports,
+        )
+
+    def worker(self, profile: Profile, function: Function, excused: Callable[[], float] = lambda: 0.0) -> Worker:
+        worker = Worker(self.sandbox, profile, function, self._limits.timeout, excused)
+        self.callback(worker.close)
+        return worker
+
+
+class Pool(Generic[Member]):
+    """Lends up to `size` members, and makes one only when all that exist are busy."""
+
+    def __init__(self, size: int, make: Callable[[], Member]) -> None:
+        self._room = asyncio.Semaphore(size)
+        self._make = make
+        self._idle: list[Member] = []
+
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[Member]:
+        async with self._room:
+            member = self._idle.pop() if self._idle else self._make()
+            yield member
+            self._idle.append(member)

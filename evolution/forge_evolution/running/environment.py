@@ -1,0 +1,74 @@
+"""What an evaluation ran in, how the two sides differed in it, and what could not be had again."""
+
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+
+import forge
+from forge.protocol.canonical import canonical
+from forge.sandbox import python_paths
+from forge_evolution.judge import Judge
+from forge_evolution.report import Environment, Side
+from forge_evolution.running.bench import Bench
+from forge_evolution.running.job import BASELINE, CANDIDATE, Job
+
+PACKAGES_FORMAT = 1
+
+Packages = dict[str, list[str]]
+
+
+def installed(bench: Bench, judge: Judge) -> Packages:
+    """Read from folder names, since running the user's interpreter outside a sandbox would run their code."""
+    named = {"controller": None, "runner": judge.suite.runner.python, "scorers": judge.suite.scorer_python}
+    return {
+        role: _distributions(bench.interpreter(name) if name else None)
+        for role, name in named.items()
+        if name or role == "controller"
+    }
+
+
+def describe(job: Job, bench: Bench, packages: Packages) -> Environment:
+    runner = job.judge.suite.runner
+    return Environment(
+        forge=forge.__version__,
+        python=platform.python_version(),
+        platform=f"{platform.system()} {platform.release()} {platform.machine()}",
+        packages=job.keep(canonical({"format": PACKAGES_FORMAT, "packages": packages}), "application/json"),
+        runner=runner.type,
+        sandbox=bench.sandbox.name,
+        hosts=runner.hosts,
+        variables=runner.env,
+        read_only=runner.read_only,
+        providers={name: provider.identity() for name, provider in job.judge.providers.items()},
+    )
+
+
+def differences(sides: Mapping[str, Side], before: Packages, after: Packages) -> list[str]:
+    found = []
+    old, new = sides[BASELINE].models, sides[CANDIDATE].models
+    if old and new and old != new:
+        found.append(f"the baseline was answered by {', '.join(old)} and the Candidate by {', '.join(new)}")
+    for role, names in before.items():
+        if changed := sorted(set(names) ^ set(after[role])):
+            found.append(f"the packages of the {role} changed during the run ({', '.join(changed[:5])})")
+    return found
+
+
+def non_reproducible(judge: Judge) -> list[str]:
+    runner = judge.suite.runner
+    sampled = [name for name, provider in judge.providers.items() if not (provider.deterministic or provider.record)]
+    return [
+        *(f"the provider '{name}' samples its replies" for name in sampled),
+        *(f"the runner may reach {host}" for host in runner.hosts),
+        *(f"the runner reads the variable {name}" for name in runner.env),
+        *(f"the runner reads {path}, which is not frozen" for path in runner.read_only),
+    ]
+
+
+def _distributions(python: Path | None) -> list[str]:
+    patterns = ("*.dist-info", "*-packages/*.dist-info", "python3*/*-packages/*.dist-info")
+    folders = [path for path in python_paths(python) if path.is_dir()]
+    environment = [path for path in folders if (path.parents[1] / "pyvenv.cfg").is_file()]
+    return sorted(
+        {found.stem for path in environment or folders for pattern in patterns for found in path.glob(pattern)}
+    )

@@ -1,0 +1,53 @@
+"""What is to be evaluated, and how."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from forge.protocol.errors import Code, ForgeError
+from forge.protocol.files import Files
+from forge.store.content import Artifact
+from forge.workspace.layout import Workspace
+from forge_evolution.judge import Judge
+
+BASELINE, CANDIDATE = SIDES = ("baseline", "candidate")
+
+
+@dataclass(frozen=True)
+class Options:
+    full: bool = False
+    cache: bool = True
+    max_calls: int | None = None
+    max_cost: float | None = None
+    allow_broken_baseline: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    workspace: Workspace
+    sandbox: str
+    judge: Judge
+    baseline: Files
+    candidate: Files
+    options: Options
+    run: str
+    """Names the saved replies. A job with the name of an unfinished one resumes it."""
+    started: datetime
+    keep: Callable[[bytes, str], Artifact]
+    """Stores an artifact, given its media type."""
+    progress: Callable[[int, int], None]
+    """Told the trials done, and the most that there may be."""
+
+
+class InvalidCandidate(ForgeError):
+    def __init__(self, problem: str) -> None:
+        hint = "Correct it, then make a new Candidate."
+        super().__init__(Code.VALIDATION, f"The Candidate is invalid. {problem}", hint=hint)
+
+
+def broken_baseline(problem: str) -> ForgeError:
+    return ForgeError(
+        Code.VALIDATION,
+        f"The baseline cannot run, so anything would beat it. {problem}",
+        hint="Correct the suite. If this change is the repair, add --allow-broken-baseline.",
+    )

@@ -1,0 +1,86 @@
+"""Keeps each trial's raw result, in artifacts of bounded size, and tallies what each side met with."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from forge.protocol.canonical import canonical
+from forge.store.content import Artifact
+from forge_evolution.cases import Case
+from forge_evolution.report import RESULTS_FORMAT, Side
+from forge_evolution.running.job import SIDES, Job
+from forge_evolution.running.runner import Output
+from forge_evolution.scorers import Scores
+
+CHUNK_BYTES = 4 * 2**20
+# A shorter value, such as "1" or "eu", is no secret and would blot out ordinary text.
+SHORTEST_SECRET = 8
+
+_HEADER = canonical({"format": RESULTS_FORMAT}) + b"\n"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+@dataclass
+class Tally:
+    trials: int = 0
+    crashes: int = 0
+    first_crash: str | None = None
+    truncated: int = 0
+    models: set[str] = field(default_factory=set)
+
+    def side(self) -> Side:
+        return Side(
+            models=sorted(self.models), crashes=self.crashes, first_crash=self.first_crash, truncated=self.truncated
+        )
+
+
+class Journal:
+    def __init__(self, job: Job) -> None:
+        self.tallies = {side: Tally() for side in SIDES}
+        self._keep = job.keep
+        self._artifacts: list[Artifact] = []
+        self._chunk = bytearray()
+        values = {name: os.environ.get(name, "") for name in job.judge.suite.runner.env}
+        self._secrets = {name: value for name, value in values.items() if len(value) >= SHORTEST_SECRET}
+
+    def add(self, case: Case, repeat: int, results: dict[str, tuple[Output, Scores]]) -> None:
+        row: dict[str, Any] = {"case": case.id, "repeat": repeat}
+        for side in SIDES:
+            row[side] = self._entry(case, self.tallies[side], *results[side])
+        if len({tuple(scores.values.values()) for _, scores in results.values()}) > 1:
+            row["values"] = case.values
+        self._chunk += _encode(row).encode() + b"\n"
+        if len(self._chunk) >= CHUNK_BYTES:
+            self.flush()
+
+    def flush(self) -> list[Artifact]:
+        if self._chunk:
+            self._artifacts.append(self._keep(_HEADER + self._chunk, "application/jsonl"))
+            self._chunk.clear()
+        return self._artifacts
+
+    def _entry(self, case: Case, tally: Tally, output: Output, scores: Scores) -> dict[str, Any]:
+        entry = {
+            "output": self._redact(output.text),
+            "scores": scores.values,
+            "seconds": round(output.seconds, 4),
+            "cost": output.cost,
+        }
+        tally.trials += 1
+        if scores.notes:
+            entry["notes"] = {name: self._redact(note) for name, note in scores.notes.items()}
+        if output.error:
+            entry["error"] = self._redact(output.error)
+            tally.crashes += 1
+            tally.first_crash = tally.first_crash or f"{case.place}: {entry['error']}"
+        if any(reply.truncated for reply in output.replies):
+            entry["truncated"] = True
+            tally.truncated += 1
+        tally.models.update(reply.model for reply in output.replies)
+        return entry
+
+    def _redact(self, text: str) -> str:
+        for name, value in self._secrets.items():
+            text = text.replace(value, f"[{name}]")
+        return text

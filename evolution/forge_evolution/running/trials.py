@@ -1,0 +1,110 @@
+"""Runs the trials that a comparison asks for, on both sides, and scores them."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from typing import Any
+
+from forge.providers import Models
+from forge.workers.worker import Answer
+from forge_evolution.cases import Case
+from forge_evolution.running.bench import Bench
+from forge_evolution.running.job import BASELINE, CANDIDATE, SIDES, InvalidCandidate, Job, broken_baseline
+from forge_evolution.running.journal import Journal
+from forge_evolution.running.runner import MAX_OUTPUT, Output, Runner
+from forge_evolution.running.services import ScorerServices, scorer_pools
+from forge_evolution.scorers import Attempt, Scores
+from forge_evolution.statistics import Comparison, Observation, Trial
+
+# The sides take turns in runs of this length: long enough for a server to keep a prompt's prefix cached, and short
+# enough that both meet the same server.
+TURN = 128
+
+
+class Trials:
+    def __init__(
+        self, job: Job, bench: Bench, models: Models, runners: Mapping[str, Runner], comparison: Comparison
+    ) -> None:
+        self.journal = Journal(job)
+        self._job, self._judge, self._cases = job, job.judge, job.judge.table.cases
+        self._models, self._runners, self._comparison = models, runners, comparison
+        self._pools = scorer_pools(bench, job.judge)
+        self._halves: dict[Trial, dict[str, tuple[Output, Scores]]] = {}
+
+    @property
+    def baseline_broken(self) -> bool:
+        tally = self.journal.tallies[BASELINE]
+        return tally.crashes == tally.trials
+
+    async def run(self) -> None:
+        await self._prepare(self._judge.case_shapes())
+        while batch := self._comparison.next_batch():
+            lanes = min(self._runners[CANDIDATE].lanes, 2 * len(batch))
+            queue: asyncio.Queue[tuple[Trial, str, Answer] | None] = asyncio.Queue(2 * max(TURN, lanes))
+            await together([self._feed(batch, queue, lanes), *(self._work(queue) for _ in range(lanes))])
+        if self.baseline_broken and not self._job.options.allow_broken_baseline:
+            raise broken_baseline(f"It failed on every case, such as {self.journal.tallies[BASELINE].first_crash}")
+
+    async def _prepare(self, cases: Sequence[Case]) -> dict[str, list[Answer]]:
+        inputs = list(map(self._judge.inputs, cases))
+        prepared = dict(zip(SIDES, await together(self._runners[side].prepare(inputs) for side in SIDES), strict=True))
+        for side, answers in prepared.items():
+            for case, answer in zip(cases, answers, strict=True):
+                if not answer.invalid:
+                    continue
+                problem = self._judge.explain(answer.error or "", case)
+                if side == CANDIDATE:
+                    raise InvalidCandidate(problem)
+                if not self._job.options.allow_broken_baseline:
+                    raise broken_baseline(problem)
+        return prepared
+
+    async def _feed(self, batch: list[Trial], queue: asyncio.Queue[Any], lanes: int) -> None:
+        for start in range(0, len(batch), TURN):
+            trials = batch[start : start + TURN]
+            for side, answers in (await self._prepare([self._cases[trial.case] for trial in trials])).items():
+                for trial, answer in zip(trials, answers, strict=True):
+                    await queue.put((trial, side, answer))
+        for _ in range(lanes):
+            await queue.put(None)
+
+    async def _work(self, queue: asyncio.Queue[Any]) -> None:
+        while task := await queue.get():
+            trial, side, prepared = task
+            case = self._cases[trial.case]
+            if prepared.error:
+                output = Output(error=prepared.error)
+            else:
+                output = await self._runners[side].run(prepared.value, trial.repeat)
+            if len(output.text) > MAX_OUTPUT:
+                output = output._replace(text="", error=f"the output is over {MAX_OUTPUT:,} characters")
+            scores = await self._score(case, output, trial.repeat)
+            results = self._halves.setdefault(trial, {})
+            results[side] = output, scores
+            if len(results) == len(SIDES):
+                self._record(trial, case, self._halves.pop(trial))
+
+    async def _score(self, case: Case, output: Output, repeat: int) -> Scores:
+        scoring = self._judge.scoring
+        if output.error:
+            return Scores(dict.fromkeys(scoring.graded, 0.0), {})
+        services = ScorerServices(self._models, self._pools, repeat, case.place)
+        return await scoring.score(case, Attempt(output.text, output.seconds, output.cost), services)
+
+    def _record(self, trial: Trial, case: Case, results: dict[str, tuple[Output, Scores]]) -> None:
+        observed = (
+            Observation(scores.values, out.seconds, out.cost) for out, scores in map(results.__getitem__, SIDES)
+        )
+        self._comparison.record(trial, *observed)
+        self.journal.add(case, trial.repeat, results)
+        done = self.journal.tallies[CANDIDATE].trials
+        self._job.progress(done, max(done, len(self._cases) * self._judge.policy.repeats))
+
+
+async def together(work: Iterable[Coroutine[Any, Any, Any]]) -> list[Any]:
+    """The first failure cancels the rest, and is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(item) for item in work]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in tasks]

@@ -1,0 +1,93 @@
+"""Switches a target's active version, and has the working files follow it.
+
+The ledger and the working files cannot change in one step. So an intent is written first, the ledger is swapped,
+the files follow, and the intent is removed. Whoever finds an intent left behind finishes the work if the swap
+happened, and drops it if not.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import Field
+
+from forge.protocol.errors import ForgeError
+from forge.protocol.events import require_format
+from forge.protocol.files import Files, content_hash
+from forge.protocol.records import Record
+from forge.store.disk import replace_file
+from forge.store.repository import Store, storage_errors
+from forge.workspace.restore import Followed, follow
+from forge.workspace.sources import read_folder
+from forge_evolution.ledger import Transaction
+
+FORMAT = 1
+
+
+class Switch(Record):
+    target: str
+    candidate_id: str | None
+    """The Candidate that was promoted or withdrawn."""
+    content_hash: str
+    previous: str
+    automatic: bool = False
+    files: Followed = Field(default_factory=Followed)
+    problem: str | None = None
+    """Why the working files could not follow."""
+
+
+class Intent(Record):
+    format: int = FORMAT
+    root: str
+    switch: Switch
+    is_rollback: bool
+
+
+def intent_path(store: Store) -> Path:
+    return store.path / "switching.json"
+
+
+def commit(transaction: Transaction, root: Path, switch: Switch, *, is_rollback: bool) -> Switch:
+    intent = Intent(root=str(root), switch=switch, is_rollback=is_rollback)
+    replace_file(intent_path(transaction.store), intent.to_bytes())
+    transaction.commit(switch.to_json())
+    return _finish(transaction, intent)
+
+
+def resume(transaction: Transaction) -> None:
+    path = intent_path(transaction.store)
+    with storage_errors(f"read {path}", "Remove that file, then check the working files with `forge status`."):
+        intent = Intent.model_validate_json(path.read_bytes())
+    require_format(str(path), intent.format, FORMAT)
+    swapped = transaction.target(intent.switch.target).active.content_hash == intent.switch.content_hash
+    if swapped and Path(intent.root).is_dir():
+        _finish(transaction, intent)
+    else:
+        path.unlink()
+
+
+def degrade(transaction: Transaction, target: str, reason: str, withdrawn: str | None) -> None:
+    active = transaction.target(target).active.content_hash
+    transaction.emit("rollback.failed", target, degraded={"reason": reason, "withdrawn": withdrawn}, **{"from": active})
+    transaction.commit()
+
+
+def _finish(transaction: Transaction, intent: Intent) -> Switch:
+    switch, root = intent.switch, Path(intent.root)
+    try:
+        new = transaction.revisions.get(switch.content_hash)
+        switch = switch.model_copy(update={"files": follow(root, _outgoing(transaction, root, switch), new)})
+    except ForgeError as error:
+        switch = switch.model_copy(update={"problem": error.message})
+        if intent.is_rollback:
+            degrade(transaction, switch.target, error.message, switch.previous)
+    intent_path(transaction.store).unlink()
+    return switch
+
+
+def _outgoing(transaction: Transaction, root: Path, switch: Switch) -> Files:
+    """Damage to the version that is being left must not stand in the way of leaving it."""
+    with suppress(ForgeError):
+        return transaction.revisions.get(switch.previous)
+    paths = list(transaction.tree.walk(f"{transaction.revisions.path(switch.previous)}/files"))
+    working = read_folder(root, paths)
+    return working if content_hash(working) == switch.previous else {}

@@ -1,0 +1,58 @@
+"""Every verb, and which program carries it out. Each is a module of that name with a typer `app`."""
+
+import sys
+
+import forge
+
+CONTROLLER_VERBS = {
+    "demo": "Run the whole loop in a new workspace, offline",
+    "init": "Start a workspace, and register its new targets",
+    "target": "Make a target from a prompt and a file of cases",
+    "status": "Show the active versions, drift, open Candidates and the next step",
+    "candidate": "Freeze a change: create, list, show, diff, archive",
+    "eval": "Compare a Candidate with the active version: run, show",
+    "promote": "Make a qualified Candidate the active version",
+    "approve": "Approve a qualified Candidate",
+    "deny": "Refuse a qualified Candidate",
+    "rollback": "Go back to an earlier version",
+    "export": "Write the verified active files into a folder",
+    "log": "Show the ledger's events",
+    "verify": "Check the whole ledger against its hashes",
+}
+OWN_VERBS = {
+    "doctor": "Check this machine and this workspace",
+}
+
+
+def split_verb(arguments: list[str]) -> tuple[str, list[str]]:
+    if arguments[:1] == ["--json"]:
+        arguments = [*arguments[1:], "--json"]
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:], "--help"]
+    return (arguments[0], arguments[1:]) if arguments else ("--help", [])
+
+
+def dispatch(arguments: list[str], package: str) -> int:
+    verb, rest = split_verb(arguments)
+    if verb in ("--help", "-h"):
+        sys.stdout.write(_help())
+        return 0
+    if verb == "--version":
+        print(f"forge {forge.__version__}")
+        return 0
+    from forge.cli.shell import run
+
+    return run(package, verb, rest)
+
+
+def _help() -> str:
+    verbs = "".join(f"  {verb:<11}{purpose}\n" for verb, purpose in (CONTROLLER_VERBS | OWN_VERBS).items())
+    return f"""\
+Usage: forge VERB [ARGUMENTS] [--json]
+
+Release prompts, skills and agent workflows on evidence.
+
+{verbs}
+`forge VERB --help` explains each. New here? Try `forge demo`.
+Exit status: 0 done, 1 the answer is no, 2 bad input, 3 could not finish, 4 refused.
+"""
