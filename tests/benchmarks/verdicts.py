@@ -41,6 +41,10 @@ def false_passes():
             if len(shape[0]) <= 3:
                 cells = ["{}: {:.2%} ({:.2%})".format(cases, *exact_chances(cases, shape, bar)) for cases in SIZES]
                 print(f"{rule} {margin}, {name}:", ", ".join(cells))
+    # McNemar's slack is least where flips are many.
+    for cases in (20_000, 100_000):
+        chance = exact_chances(cases, shapes(0)["pass/fail, every case flips"], 0)[0]
+        print(f"improve 0, every case flips: {cases}: {chance:.2%}")
 
 
 def false_passes_drawn():
@@ -131,7 +135,7 @@ def scale():
         small, large = (min(seconds(cases, *kind) for _ in range(3)) for cases in (10_000, 100_000))
         tracemalloc.start()
         seconds(100_000, *kind)
-        print(f"{name}: {small:.2f} s, {large:.2f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
+        print(f"{name}: {small:.3f} s, {large:.3f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
         tracemalloc.stop()
 
 
