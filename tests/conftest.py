@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.mock_model import MockModel
+from tests.project import Project
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -14,3 +17,23 @@ def public_data():
     if not (folder := os.environ.get("FORGE_TEST_DATA")):
         pytest.skip("FORGE_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    """Settings of the person or the CI job that runs the tests must not reach Forge."""
+    for name in list(os.environ):
+        own = name.startswith(("FORGE_TEST_", "FORGE_REQUIRE_"))
+        if name.startswith(("FORGE_", "GITHUB_", "OPENAI_", "ANTHROPIC_")) and not own:
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def model():
+    with MockModel() as mock:
+        yield mock
+
+
+@pytest.fixture
+def project(tmp_path, model):
+    return Project(tmp_path / "project", model.url)

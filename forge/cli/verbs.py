@@ -8,6 +8,7 @@ CONTROLLER_VERBS = {
     "demo": "Run the whole loop in a new workspace, offline",
     "init": "Start a workspace, and register its new targets",
     "target": "Make a target from a prompt and a file of cases",
+    "import": "Make a target from a promptfoo project",
     "status": "Show the active versions, drift, open Candidates and the next step",
     "candidate": "Freeze a change: create, list, show, diff, archive",
     "eval": "Compare a Candidate with the active version: run, show",
