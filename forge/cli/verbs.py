@@ -21,6 +21,15 @@ CONTROLLER_VERBS = {
     "verify": "Check the whole ledger against its hashes",
 }
 OWN_VERBS = {
+    "checkpoint": "Save the workspace's files as a revision",
+    "history": "List the workspace's revisions",
+    "diff": "Compare revisions, or one with the present",
+    "restore": "Bring back a revision, whole or in part",
+    "undo": "Go back to before the last change or restore",
+    "gc": "Drop old revisions, and pack the store",
+    "tool": "List the agent tools, or call one",
+    "policy": "Check a command against the execution policy",
+    "mcp": "Serve the agent tools over MCP",
     "doctor": "Check this machine and this workspace",
 }
 

@@ -4,11 +4,11 @@ import asyncio
 import json
 import socket
 import tempfile
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import require_format
@@ -20,7 +20,7 @@ PACKAGE = Path(__file__).parents[1]
 MAX_FRAME = 16 * 2**20
 _START_SECONDS = 60
 
-Result = TypeVar("Result")
+_decode = json.JSONDecoder(parse_constant=str).decode
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,7 @@ class Worker:
             if failure := await self.start():
                 return answers + [failure] * (len(calls) - len(answers))
             self._send(calls[len(answers) :])
-            while self._running and len(answers) < len(calls):
-                answers.append(await self._receive(self._timeout))
+            answers += await self._receive(len(calls) - len(answers), self._timeout)
         return answers
 
     async def start(self) -> Answer | None:
@@ -96,7 +95,7 @@ class Worker:
             ) from None
         require_format("The worker", greeting["version"]["major"], 1)
         self._send({"file": self._function.file, "function": self._function.name, "setup": self._function.setup})
-        loaded = await self._receive(max(self._timeout, _START_SECONDS))
+        (loaded,) = await self._receive(1, max(self._timeout, _START_SECONDS))
         if loaded.error:
             self.close()
             self._unloadable = loaded
@@ -110,14 +109,22 @@ class Worker:
     def _send(self, frame: object) -> None:
         self._writer.write(json.dumps(frame).encode() + b"\n")
 
-    async def _receive(self, timeout: float) -> Answer:
+    async def _receive(self, count: int, timeout: float) -> list[Answer]:
+        """Fewer than `count` if the process is lost. The last answer then says how."""
+        answers: list[Answer] = []
         try:
-            line = await within(timeout, self._excused, self._reader.readline())
-            if line:
-                frame = json.loads(line, parse_constant=str)
-                if "error" in frame:
-                    return Answer(error=str(frame["error"]), invalid=frame["invalid"] is True)
-                return Answer(frame["value"])
+            async with deadline(timeout, self._excused) as restart:
+                while len(answers) < count and (line := await self._reader.readline()):
+                    frame = _decode(line.decode())
+                    failed = "error" in frame
+                    answers.append(
+                        Answer(None, str(frame["error"]), frame["invalid"] is True)
+                        if failed
+                        else Answer(frame["value"])
+                    )
+                    restart()
+            if len(answers) == count:
+                return answers
             failure = "the process died"
         except TimeoutError:
             failure = f"timed out after {timeout:g} s"
@@ -126,26 +133,31 @@ class Worker:
         except (ValueError, KeyError, TypeError, RecursionError):
             failure = f"the result was malformed, or over {MAX_FRAME // 2**20} MB"
         self.close()
-        return Answer(error=failure)
+        return [*answers, Answer(error=failure)]
 
 
-async def within(seconds: float, excused: Callable[[], float], work: Awaitable[Result]) -> Result:
-    """Raises TimeoutError once `work` has taken `seconds`, not counting the time that is excused."""
+@asynccontextmanager
+async def deadline(seconds: float, excused: Callable[[], float]) -> AsyncIterator[Callable[[], None]]:
+    """Raises TimeoutError after `seconds`, not counting time that is excused. Yields a way to start counting afresh."""
     loop = asyncio.get_running_loop()
     start = loop.time()
     alarm: asyncio.TimerHandle
 
+    def restart() -> None:
+        nonlocal start
+        start = loop.time()
+
     def check() -> None:
         nonlocal alarm
-        deadline = start + seconds + excused()
-        if loop.time() < deadline:
-            alarm = loop.call_at(deadline + 0.01, check)
+        due = start + seconds + excused()
+        if loop.time() < due:
+            alarm = loop.call_at(due + 0.01, check)
         else:
             limit.reschedule(0)
 
     async with asyncio.timeout(None) as limit:
         alarm = loop.call_later(seconds, check)
         try:
-            return await work
+            yield restart
         finally:
             alarm.cancel()

@@ -9,4 +9,6 @@ from forge.cli.verbs import dispatch
 def main() -> None:
     # Imports and a suite's cases make many objects and no garbage, which the default setting would keep looking for.
     gc.set_threshold(50_000, 20, 100)
-    sys.exit(dispatch(sys.argv[1:], __name__))
+    status = dispatch(sys.argv[1:], __name__)
+    gc.freeze()
+    sys.exit(status)

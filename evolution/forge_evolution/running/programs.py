@@ -16,7 +16,7 @@ from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files, covers
 from forge.providers.gateway import Gateway, Grant
 from forge.sandbox import Profile
-from forge.workers.worker import Answer, Function, Worker, within
+from forge.workers.worker import Answer, Function, Worker, deadline
 from forge_evolution.judge import Judge
 from forge_evolution.running.access import declared_access
 from forge_evolution.running.bench import CORES, Bench, Pool
@@ -119,7 +119,8 @@ class _Command:
         with self._sandbox.spawn(self._argv, self._profile) as process:
             work = self._thread.submit(process.communicate, json.dumps(inputs).encode() + b"\n", math.inf, MAX_OUTPUT)
             try:
-                done = await within(self._timeout, lambda: self._grant.waiting, asyncio.wrap_future(work))
+                async with deadline(self._timeout, lambda: self._grant.waiting):
+                    done = await asyncio.wrap_future(work)
             except TimeoutError:
                 return Answer(error=f"timed out after {self._timeout:g} s")
         if done.overflowed:
