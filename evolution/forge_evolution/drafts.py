@@ -65,9 +65,14 @@ def earlier_addition(context: Context, command: Command) -> Added | None:
     return Added.model_validate(earlier) if earlier else None
 
 
+def config_file(workspace: Workspace) -> Files:
+    """The workspace's config, or the one that it would start with."""
+    return template("forge.toml") | dict(read_folder(workspace.root, [CONFIG_FILE]))
+
+
 def install(context: Context, command: Command, draft: Draft) -> Added:
     workspace, name = context.workspace, draft.name
-    old = template("forge.toml") | dict(read_folder(workspace.root, [CONFIG_FILE]))
+    old = config_file(workspace)
     before = parse_toml(Config, old[CONFIG_FILE].data, CONFIG_FILE)
     if name in before.targets:
         hint = "Give this one another name with --name. If it is not registered yet, run `forge init`."

@@ -21,6 +21,10 @@ def outcome(assertions, output, **options):
         ({"threshold": 0.75, "checks": [has("a", weight=3), has("b"), has("c", weight=0)]}, "a", "b c"),
         ({"threshold": 0.75, "checks": [has("a"), {"type": "token_f1", "value": "a b"}]}, "a c", "a c d"),
         ([{"type": "token_f1", "value": "a b"}], "b a", "a"),
+        ([has("a"), {"threshold": 0.5, "checks": [has("b"), has("c")]}], "a c", "a"),
+        ({"threshold": 0.6, "checks": [{"weight": 3, "checks": [has("a"), has("b")]}, has("c")]}, "a c", "a"),
+        ({"type": "regex", "value": "^a..$", "utf16": True}, "a😀", "a😀😀"),
+        ({"type": "edit_distance", "value": "a", "max_distance": 1, "utf16": True}, "ab", "a😀"),
         ('[{"type": "contains", "value": "a"}]', "a", "b"),
         ("{type: contains, value: 1.10}", "v1.10", "v1.1"),
     ],
@@ -34,6 +38,12 @@ def test_a_verdict_decides_alone_and_its_score_counts_under_a_threshold():
     function = Answering({"pass": True, "score": 0.2})
     assert outcome([check], "", services=function) == 1
     assert outcome({"checks": [check], "threshold": 0.3}, "", services=function) == 0
+
+
+def test_a_function_gets_the_arguments_of_its_check():
+    function = Answering(True)
+    assert outcome([{"type": "python", "function": "c.py:f", "arguments": {"most": 3}}], "", services=function) == 1
+    assert function.asked == [("c.py:f", "", {"text": "hi", "assert": {"most": 3}})]
 
 
 def test_the_note_names_each_failed_check():
@@ -72,6 +82,8 @@ def test_the_needs_of_assertions_join_those_of_the_suite():
         ([], "nothing checks this case"),
         ([has("a", weight=0)], "nothing checks this case"),
         ({"threshold": 0, "checks": [has("a")]}, "nothing checks this case"),
+        ([{"threshold": 0, "checks": [has("a")]}], "nothing checks this case"),
+        ([has("a"), {"checks": [{"type": "contain"}]}], "assert 2.1: "),
         ("refund", "is not a list of checks"),
         ("[{type: contains", "not valid YAML"),
         ('{"type": "json", "type": "regex"}', "appears twice"),

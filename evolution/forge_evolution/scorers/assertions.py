@@ -11,14 +11,14 @@ from forge_evolution.cases import CaseTable
 from forge_evolution.cases.problems import mistake, quoted
 from forge_evolution.cases.values import parse_json
 from forge_evolution.scorers.check import Check
-from forge_evolution.scorers.scorer import PASS, Result, Share, Trial, failure
+from forge_evolution.scorers.scorer import Result, Share, Trial
 from forge_evolution.scorers.spec import ScorerSpec
 
 _EXAMPLE = 'Write a list such as [{"type": "contains", "value": "refund"}].'
 
 
 class _Weighted(Settings):
-    scorer: ScorerSpec
+    scorer: ScorerSpec | None = None
     weight: float = Field(1, ge=0, le=1e9)
 
 
@@ -35,29 +35,37 @@ class _Group(Settings):
 
 
 class Assertions(NamedTuple):
-    checks: tuple[Check, ...]
+    members: "tuple[Check | Assertions, ...]"
     weights: tuple[float, ...]
     threshold: float | None
 
     @property
+    def checks(self) -> list[Check]:
+        return [
+            check for member in self.members for check in ([member] if isinstance(member, Check) else member.checks)
+        ]
+
+    @property
     def can_fail(self) -> bool:
-        return bool(self.checks) and self.threshold != 0
+        if self.threshold is not None:
+            return bool(self.checks) and self.threshold != 0
+        return any(isinstance(member, Check) or member.can_fail for member in self.members)
 
     async def run(self, trial: Trial) -> Result:
         notes = []
         earned = total = 0.0
-        for check, weight in zip(self.checks, self.weights, strict=True):
-            result = await check.run(trial)
+        for member, weight in zip(self.members, self.weights, strict=True):
+            result = await member.run(trial)
             earned += result.score * weight
             total += weight
             if not result.passed:
-                notes.append(_describe(check, result))
-        if self.threshold is None:
-            return failure("; ".join(notes)) if notes else PASS
+                notes.append(_describe(member, result) if isinstance(member, Check) else result.note)
         score = earned / total if total else 0.0
+        if self.threshold is None:
+            return Result(not notes, score, "; ".join(notes))
         if score >= self.threshold:
-            return PASS
-        return failure("; ".join([f"scored {score:.3g}, under {self.threshold:g}", *notes]))
+            return Result(True, score)
+        return Result(False, score, "; ".join([f"scored {score:.3g}, under {self.threshold:g}", *notes]))
 
 
 def _describe(check: Check, result: Result) -> str:
@@ -72,17 +80,23 @@ def parse_assertions(written: Any, table: CaseTable, place: str) -> Assertions:
         written = _parse_cell(written, where)
     if not isinstance(written, list | dict):
         raise mistake(where, f"{quoted(written)} is not a list of checks.", _EXAMPLE)
+    return _parse_group(written, table, where, " ")
+
+
+def _parse_group(written: Any, table: CaseTable, where: str, separator: str) -> Assertions:
     group = validate(_Group, written, where)
-    checks, weights = [], []
+    members, weights = [], []
     for number, entry in enumerate(group.checks, 1):
-        scorer = {key: value for key, value in entry.items() if key != "weight"}
-        weighted = validate(_Weighted, {"scorer": scorer, "weight": entry.get("weight", 1)}, f"{where} {number}")
-        check = Check(weighted.scorer, table, f"{where} {number}")
+        place = f"{where}{separator}{number}"
+        rest = {key: value for key, value in entry.items() if key != "weight"}
+        nested = "checks" in rest and "type" not in rest
+        weighted = validate(_Weighted, {"weight": entry.get("weight", 1)} | ({} if nested else {"scorer": rest}), place)
+        member = Check(weighted.scorer, table, place) if weighted.scorer else _parse_group(rest, table, place, ".")
         # A weightless check cannot change the outcome, so it is validated but never paid for.
         if weighted.weight:
-            checks.append(check)
+            members.append(member)
             weights.append(weighted.weight)
-    return Assertions(tuple(checks), tuple(weights), group.threshold)
+    return Assertions(tuple(members), tuple(weights), group.threshold)
 
 
 def _parse_cell(cell: str, where: str) -> Any:

@@ -2,9 +2,10 @@
 
 from typing import Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import JsonValue, field_validator, model_validator
 
 from forge.protocol.errors import suggest
+from forge_evolution.cases.columns import ASSERT
 from forge_evolution.cases.problems import mistake, quoted
 from forge_evolution.scorers.scorer import Comparison, Result, Share, Trial
 from forge_evolution.scorers.verdict import read_verdict
@@ -18,6 +19,8 @@ class Python(Comparison):
     function: str
     threshold: Share | None = None
     graded: bool = True
+    arguments: dict[str, JsonValue] | None = None
+    """Lets one function, and so one warm process, serve many checks."""
 
     @field_validator("function")
     @classmethod
@@ -42,7 +45,9 @@ class Python(Comparison):
         return (self.function,)
 
     async def check(self, trial: Trial, expected: Any) -> Result:
-        answer = await trial.services.call(self.function, trial.output, trial.case.values)
+        # The name is reserved, so it can hide no column.
+        case = trial.case.values if self.arguments is None else {**trial.case.values, ASSERT: self.arguments}
+        answer = await trial.services.call(self.function, trial.output, case)
         try:
             return read_verdict(_as_verdict(answer), self.threshold)
         except ValueError as error:

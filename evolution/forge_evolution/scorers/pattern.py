@@ -5,7 +5,7 @@ from typing import Any
 
 import regex
 
-from forge_evolution.scorers.normalization import normalize
+from forge_evolution.scorers.normalization import code_units, normalize
 from forge_evolution.scorers.scorer import FAIL, PASS, Result, Trial, Unscorable
 from forge_evolution.scorers.text import TextComparison, as_text
 
@@ -16,12 +16,17 @@ _PIECE = r"(?s)\\.|\[(?:\\.|[^\]\\])++\]|\{(\d+)(?:,\d*)?\}|."
 
 
 class Regex(TextComparison):
+    utf16: bool = False
+
     def prepare(self, expected: Any) -> "regex.Pattern[str]":
-        return _compile(as_text(expected), "case" in self.normalize)
+        pattern = as_text(expected)
+        return _compile(code_units(pattern) if self.utf16 else pattern, "case" in self.normalize)
 
     async def check(self, trial: Trial, expected: "regex.Pattern[str]") -> Result:
         # A pattern cannot be normalised (\D is not \d), so case is a flag and the rest changes the output alone.
         output = normalize(trial.output, [step for step in self.normalize if step != "case"])
+        if self.utf16:
+            output = code_units(output)
         try:
             return PASS if expected.search(output, timeout=MAX_SECONDS) else FAIL
         except (TimeoutError, MemoryError):

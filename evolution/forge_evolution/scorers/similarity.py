@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import NonNegativeInt, model_validator
 
-from forge_evolution.scorers.normalization import normalize
+from forge_evolution.scorers.normalization import code_units, normalize
 from forge_evolution.scorers.scorer import PASS, Result, Share, Trial, Unscorable, failure, grade
 from forge_evolution.scorers.text import TextComparison
 
@@ -16,6 +16,7 @@ _TOKEN = r"(?V1)[\p{Han}\p{Hiragana}\p{Katakana}]|[\w--\p{Han}--\p{Hiragana}--\p
 
 
 class EditDistance(TextComparison):
+    utf16: bool = False
     max_distance: NonNegativeInt | None = None
     threshold: Share | None = None
 
@@ -33,6 +34,8 @@ class EditDistance(TextComparison):
         from rapidfuzz.distance import Levenshtein
 
         output = normalize(trial.output, self.normalize)
+        if self.utf16:
+            output, expected = code_units(output), code_units(expected)
         longest = max(len(output), len(expected))
         limit = longest if self.max_distance is None else min(longest, self.max_distance)
         if longest * min(len(output), len(expected), limit) > MAX_CHARACTER_PAIRS:

@@ -1,0 +1,5 @@
+import json
+
+
+def total_in(output):
+    return json.loads(output)["total"]
