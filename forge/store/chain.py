@@ -26,16 +26,18 @@ def hash_of(line: bytes) -> str:
     return line[_BODY_START - 66 : _BODY_START - 2].decode("latin-1")
 
 
+def is_intact(line: bytes) -> bool:
+    return line.startswith(_OPENING % digest(line[_BODY_START:]).encode())
+
+
 def verified(lines: Iterable[bytes], place: str, previous: str = GENESIS, first: int = 1) -> Iterator[bytes]:
     """Yields each line once it is checked, and raises at the first that is not as it was written."""
     for number, line in enumerate(lines, first):
-        body = line[_BODY_START:]
-        own = digest(body)
-        if not line.startswith(_OPENING % own.encode()):
+        if not is_intact(line):
             raise broken(place, number, "does not match its hash")
-        if not body.startswith(_LINK % previous.encode()):
+        if not line.startswith(_LINK % previous.encode(), _BODY_START):
             raise broken(place, number, "does not follow the event before it")
-        previous = own
+        previous = hash_of(line)
         yield line
 
 

@@ -27,6 +27,13 @@ def replace_file(path: Path, data: bytes, mode: int = 0o666, *, exact_mode: bool
     sync_folder(path.parent)
 
 
+def make_folders(path: Path) -> None:
+    if not path.is_dir():
+        make_folders(path.parent)
+        path.mkdir(exist_ok=True)
+        sync_folder(path.parent)
+
+
 def sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

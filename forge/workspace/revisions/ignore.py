@@ -1,0 +1,99 @@
+"""Git's ignore rules as a value, so that those of a revision can be asked as well as those of the present."""
+
+import re
+import warnings
+from codecs import BOM_UTF8
+from functools import lru_cache
+from typing import NamedTuple
+
+from blake3 import blake3
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+_CLASSES = {
+    b"alnum": b"a-zA-Z0-9",
+    b"alpha": b"a-zA-Z",
+    b"blank": b" \t",
+    b"digit": b"0-9",
+    b"lower": b"a-z",
+    b"space": b" \t\n\r",
+    b"upper": b"A-Z",
+    b"xdigit": b"a-fA-F0-9",
+}
+# pathspec lets a pattern match all that lies below a path too, and git asks about one path at a time.
+# The same last segment on the pattern and on the path leaves only the exact match.
+_END = b"/x"
+
+
+class Source(NamedTuple):
+    """One file of rules."""
+
+    kind: bytes
+    """GIT, FORGE, or REPOSITORY, which also ends the reach of git's rules from further up."""
+    prefix: bytes
+    """For a file above the workspace, the way from its folder down to the workspace."""
+    text: bytes
+
+
+GIT, FORGE, REPOSITORY = b"git", b"forge", b"repository"
+RULE_FILES = {b".gitignore": GIT, b".forgeignore": FORGE}
+
+
+class Rules(NamedTuple):
+    """All the rules that hold in one folder. A folder's path is empty or ends with `/`."""
+
+    key: bytes = b""
+    """Equal for equal rules."""
+    layers: tuple[tuple[Source, int], ...] = ()
+    """Each with the length of its folder's path. The first that matches decides."""
+
+    def within(self, folder: bytes, sources: tuple[Source, ...]) -> "Rules":
+        key, layers = self
+        for source in sources:
+            key = blake3(b"\0".join((key, folder, *source))).digest()
+            if source.kind == REPOSITORY:
+                layers = tuple(layer for layer in layers if layer[0].kind == FORGE)
+            # Any .forgeignore outranks any of git's files, so one line at the top can bring a path back.
+            layers = tuple(sorted(((source, len(folder)), *layers), key=lambda layer: layer[0].kind != FORGE))
+        return Rules(key, layers)
+
+    def ignores(self, folder: bytes, name: bytes, is_folder: bool) -> bool:
+        """Assumes that `folder` itself is not ignored."""
+        name += _END
+        for source, depth in self.layers:
+            on_names, on_paths, verdicts = _compiled(source.text, is_folder)
+            by_name, by_path = on_names.fullmatch(name), on_paths.fullmatch(source.prefix + folder[depth:] + name)
+            if by_name or by_path:
+                return verdicts[max(int(str(found.lastgroup)[1:]) for found in (by_name, by_path) if found)]
+        return False
+
+
+@lru_cache(maxsize=4096)
+def _compiled(text: bytes, is_folder: bool) -> tuple[re.Pattern[bytes], re.Pattern[bytes], list[bool]]:
+    """Joins the lines, last first, so that one search finds the line that decides."""
+    on_names: list[bytes] = []
+    on_paths: list[bytes] = []
+    verdicts: list[bool] = []
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        for line in text.removeprefix(BOM_UTF8).split(b"\n"):
+            line = re.sub(rb"(\\.)| +$", rb"\1", line.removesuffix(b"\r"))
+            glob = line.removeprefix(b"!").removesuffix(b"/")
+            if (
+                glob
+                and not line.startswith(b"#")
+                and (is_folder or not line.endswith(b"/"))
+                and (regex := _regex(glob))
+            ):
+                (on_paths if b"/" in glob else on_names).append(b"%s(?P<n%d>)" % (regex, len(verdicts)))
+                verdicts.append(not line.startswith(b"!"))
+        names, paths = (re.compile(b"|".join(reversed(part)) or b"(?!)", re.DOTALL) for part in (on_names, on_paths))
+    return names, paths, verdicts
+
+
+def _regex(glob: bytes) -> bytes | None:
+    """None for a malformed pattern, which in git matches nothing."""
+    glob = re.sub(rb"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), glob.removeprefix(b"/"))
+    try:
+        regex, _ = GitIgnoreSpecPattern.pattern_to_regex(b"/" + glob + b"/*" * (glob.split(b"/")[-1] == b"**") + _END)
+        return re.compile(bytes(regex).replace(b"(?P<ps_d>/)", b"/")).pattern if regex else None
+    except (ValueError, re.error):
+        return None
