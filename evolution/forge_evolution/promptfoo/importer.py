@@ -99,7 +99,10 @@ class _Import:
         suite: dict[str, Any] = {"version": "1", "cases": "cases.yaml"}
         files = {**self._prompt.files, f"{folder}/cases.yaml": File(dump_cases(cases).encode())}
         columns = {column for case in cases for column in case} - {ID, ASSERT}
-        if hidden := sorted((columns & (self._checks.names | self._checks.functions.words)) - self._inputs.used):
+        checked, unsent = self._checks.names | self._checks.functions.words, columns - self._inputs.used
+        if unused := sorted(unsent - checked):
+            findings.note(f"Neither the prompt nor an assertion names these vars: {', '.join(unused)}.")
+        if hidden := sorted(unsent & checked):
             suite["hidden"] = hidden
             findings.note(f"Only assertions use {', '.join(hidden)}, so the prompt cannot. See 'hidden' in suite.toml.")
         if self._checks.functions.in_use:

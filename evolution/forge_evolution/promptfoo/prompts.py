@@ -159,7 +159,7 @@ def _messages(text: str, suffix: str, where: str) -> tuple[Any, bool]:
     for attempt in (text, _DUMPED.sub(r'"{{ \1 }}"', text)):
         try:
             return json.loads(attempt), suffix == ".json" and attempt == text
-        except (ValueError, RecursionError):
-            continue
+        except (ValueError, RecursionError) as error:
+            reason = str(error)
     cure = "Make it a list of messages with every tag inside a string. A loop cannot add messages in Forge."
-    raise mistake(where, "this is not JSON until it is rendered.", cure)
+    raise mistake(where, f"this is not valid JSON as it is written: {reason}.", cure)

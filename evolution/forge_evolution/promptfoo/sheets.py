@@ -38,6 +38,8 @@ def read_sheet(text: str, file: str, delimiter: str) -> Iterator[tuple[str, dict
         if re.match(r"(?i)_+expected", name) and not name.startswith("__expected"):
             raise mistake(where, f"the column {quoted(name)} would check nothing.", "Call it __expected.")
     for where, cells in rows:
+        if any(re.fullmatch(r"__expected\d*", cell.strip()) for cell in cells):
+            raise mistake(where, "this row looks like the header.", "Keep one header, on the first line.")
         if len(cells) != len(header):
             raise mistake(where, f"the row has {len(cells)} cells, and the header has {len(header)}.", cure)
         yield where, _test({name: cell for name, cell in zip(header, cells, strict=True) if name}, where)

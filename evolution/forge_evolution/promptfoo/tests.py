@@ -102,16 +102,18 @@ def _gather(project: Project, findings: Findings, written: Any, where: str) -> I
         else:
             for path in project.find_all(source, where):
                 alone = not isinstance(written, list) and "*" not in source
-                yield from _read_file(project, path, loads=path.suffix in YAML or not alone)
+                yield from _read_file(project, findings, path, loads=path.suffix in YAML or not alone)
 
 
-def _read_file(project: Project, path: Path, *, loads: bool) -> Iterator[Placed]:
+def _read_file(project: Project, findings: Findings, path: Path, *, loads: bool) -> Iterator[Placed]:
     """`loads`: promptfoo reads the files that these tests name at once, and then neither trims nor spares them."""
     file = project.name(path)
     if path.suffix.lower() == ".csv":
         env = project.config.get("env")
         delimiter = (os.environ | (env if isinstance(env, dict) else {})).get("PROMPTFOO_CSV_DELIMITER") or ","
         tests = [*read_sheet(project.text(path), file, str(delimiter))]
+        if any(not (test["assert"] or any(test["vars"].values())) for _, test in tests):
+            findings.note(f"{file} has rows of empty cells, which are tests to promptfoo, and so here.")
     elif path.suffix.lower() in (*DATA, ".jsonl"):
         entries = listed(project.dereference(project.data(path), path))
         tests = [(f"{file}, test {number}", entry) for number, entry in enumerate(entries, 1)]
