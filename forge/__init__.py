@@ -7,14 +7,6 @@ _MODULES = {
     "ForgeError": "protocol.errors",
     "active": "workspace.active",
     "Workspace": "workspace.revisions",
-    "ForgeEnvironment": "tools",
-    "LocalToolRuntime": "tools",
-    "LocalToolSession": "tools",
-    "NullToolSession": "tools",
-    "ToolCallContext": "tools",
-    "ToolExecutor": "tools",
-    "ToolResult": "tools",
-    "ToolSession": "tools",
 }
 
 

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import new_id, timestamp
 from forge.protocol.files import Files, changed_paths
+from forge.workspace import git
 from forge.workspace.config import Config
 from forge.workspace.layout import Workspace
 from forge.workspace.sources import Source, commit_files, resolve_commit, working_files
+from forge_evolution import model_choice
 from forge_evolution.context import Capability, Context
 from forge_evolution.diffs import unified
 from forge_evolution.judge import Judge
 from forge_evolution.ledger import Ledger
 from forge_evolution.lifecycle import TRANSITIONS, Stage
-from forge_evolution.records import Candidate, CandidateState, short
+from forge_evolution.records import Candidate, CandidateState, Release, short
 from forge_evolution.risk import refuse_l3, risk_level
 
 
@@ -55,6 +57,7 @@ def create_candidate(
             changed_paths=tuple(changed_paths(baseline, files)),
             source_commit=commit,
             created_by=context.actor,
+            authors=_authors(workspace, transaction, active, commit, judge) if commit else (),
             created_at=timestamp(transaction.now),
         )
         identifier = candidate.candidate_id
@@ -68,6 +71,15 @@ def create_candidate(
         store.swap(f"refs/forge/candidates/{identifier}", None, store.commit(tree, None, message, transaction.now))
         transaction.commit({"candidate_id": identifier})
         return transaction.candidate(identifier)
+
+
+def _authors(workspace: Workspace, ledger: Ledger, active: Release, commit: str, judge: Judge) -> tuple[str, ...]:
+    """Whoever has changed the target's files since the active version's commit, or else whoever last did."""
+    since = ledger.candidate(active.candidate_id).candidate.source_commit if active.candidate_id else None
+    for span in ([f"{since}..{commit}"] if since and since.isalnum() else None, ["-1", commit]):
+        if span and (found := git.answer(workspace.root, "log", "--format=%ae", *span, "--", *judge.target.paths)):
+            return tuple(sorted(set(found.split("\n"))))
+    return ()
 
 
 def archive(context: Context, candidate: str | None = None, *, command_id: str | None = None) -> CandidateState:
@@ -108,6 +120,8 @@ def read_target(workspace: Workspace, config: Config, judge: Judge, source: Sour
             f"The target '{judge.name}' has no files: nothing matches {', '.join(judge.target.paths)}.",
             hint=f"Correct `paths` of targets.{judge.name} in .pulsing/forge.toml. Folders skip what git ignores.",
         )
+    if provider := judge.chosen_provider:
+        model_choice.chosen(judge.providers[provider], files)
     return files
 
 

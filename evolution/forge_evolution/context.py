@@ -13,6 +13,7 @@ from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.events import new_id
 from forge.store.repository import Store
 from forge.workspace.layout import Workspace
+from forge.workspace.places import Place
 from forge_evolution import recovery
 from forge_evolution.ledger import Command, Ledger, Transaction
 
@@ -26,6 +27,9 @@ class Capability(StrEnum):
     APPROVE = "promotion.approve"
     PROMOTE = "promotion.promote"
     ROLLBACK = "target.rollback"
+    OBSERVE = "target.observe"
+    PUBLISH = "target.publish"
+    SHARE = "ledger.share"
 
 
 class Context:
@@ -76,7 +80,11 @@ class Context:
         if recovery.is_due(self.store) and os.access(self.store.path, os.W_OK):
             with self.store.lock():
                 recovery.recover(self.store, self.clock())
-        return Ledger(self.store)
+        return Ledger(self.store, shelf=self.shelf)
+
+    def shelf(self) -> Place | None:
+        url = self.workspace.config().artifacts
+        return Place(url, self.workspace.root) if url else None
 
     def command(self, capability: Capability, command_id: str | None, *arguments: object) -> Command:
         self.require(capability)
@@ -86,7 +94,15 @@ class Context:
     def transaction(self, command: Command) -> Iterator[Transaction]:
         with self.store.lock():
             recovery.recover(self.store, self.clock())
-            yield Transaction(self.store, command, self.clock())
+            yield Transaction(self.store, command, self.clock(), self.shelf)
+
+    @contextmanager
+    def sharing_lock(self) -> Iterator[None]:
+        """A new clone has no store until it first meets the remote."""
+        self.require(Capability.SHARE)
+        with Store.create(self.workspace.store_path).lock():
+            recovery.recover(self.store, self.clock())
+            yield
 
 
 def _listed(text: str | None) -> list[str] | None:

@@ -1,7 +1,21 @@
 """The controller's verbs as a typed Python API."""
 
-from forge_evolution import audit, candidates, evaluation, exports, onboarding, promotion, rollback, status, targets
+from forge_evolution import (
+    audit,
+    candidates,
+    evaluation,
+    exports,
+    observation,
+    onboarding,
+    promotion,
+    releasing,
+    rollback,
+    sharing,
+    status,
+    targets,
+)
 from forge_evolution.context import Context
+from forge_evolution.gate import check
 
 
 class Controller(Context):
@@ -26,6 +40,13 @@ class Controller(Context):
     deny = promotion.deny
     promote = promotion.promote
     rollback = rollback.rollback
+
+    push = sharing.push
+    pull = sharing.pull
+    gate = check.gate
+    release = releasing.release
+    publish = exports.publish
+    observe = observation.observe
 
     log = audit.log
     verify = audit.verify

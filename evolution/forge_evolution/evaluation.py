@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import new_id, timestamp
-from forge.store.content import ArtifactStore
+from forge.store.content import Artifact, ArtifactStore
 from forge.store.tree import Tree
 from forge.workspace.config import Config
 from forge.workspace.sources import working_files
@@ -38,13 +39,16 @@ def evaluate(
                 return Report.from_bytes(transaction.artifacts.get(earlier["report"]))
             state = transaction.named_or_latest(candidate, TRANSITIONS["evaluation.started"], "evaluate")
             proposal, revisions = state.candidate, transaction.revisions
-            require_step(state, "evaluation.started", "evaluated")
+            if held.enter_context(recovery.evaluation_lock(context.store, state.id)):
+                # Nobody here is evaluating it, so that state came with a teammate's ledger.
+                recovery.abandon_evaluation(transaction, state.id, "Another clone took its evaluation over.")
+            require_step(transaction.candidate(state.id), "evaluation.started", "evaluated")
             require_current_baseline(transaction, proposal)
             config = context.workspace.config()
             judge = Judge.thaw(proposal.target_ref, revisions.get(proposal.judge_ref))
             _require_granted_access(context, config, judge, proposal)
             # Results wait in a tree of their own, so that the store is not locked while the cases run.
-            artifacts = ArtifactStore(Tree(context.store))
+            artifacts = ArtifactStore(Tree(context.store), context.shelf)
             job = Job(
                 workspace=context.workspace,
                 sandbox=config.sandbox,
@@ -54,10 +58,9 @@ def evaluate(
                 options=options,
                 run=state.unfinished_run or new_id(),
                 started=transaction.now,
-                keep=artifacts.put,
+                keep=artifacts.put_large,
                 progress=progress,
             )
-            held.enter_context(recovery.evaluation_lock(context.store, state.id))
             transaction.emit("evaluation.started", proposal.target_ref, state.id, run=job.run)
             transaction.commit()
         try:
@@ -74,6 +77,31 @@ def evaluate(
             report = _record_verdict(transaction, proposal, report, artifacts)
             recovery.release_evaluation(context.store, state.id)
             return report
+
+
+def rerun(
+    context: Context, frozen: Candidate, options: Options, progress: Callable[[int, int], None]
+) -> list[dict[str, float]]:
+    """A released Candidate's scores on its suite, from replies that are all new."""
+    from forge_evolution.running.engine import sample
+
+    context.require(Capability.EVALUATE)
+    revisions, config = context.ledger().revisions, context.workspace.config()
+    judge, files = Judge.thaw(frozen.target_ref, revisions.get(frozen.judge_ref)), revisions.get(frozen.content_hash)
+    _require_granted_access(context, config, judge, frozen)
+    job = Job(
+        workspace=context.workspace,
+        sandbox=config.sandbox,
+        judge=judge,
+        baseline=files,
+        candidate=files,
+        options=replace(options, cache=False),
+        run=new_id(),
+        started=context.clock(),
+        keep=Artifact.of,
+        progress=progress,
+    )
+    return sample(job)
 
 
 def report(context: Context, candidate: str | None = None) -> Report:

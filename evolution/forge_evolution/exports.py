@@ -1,17 +1,19 @@
-"""Writing a target's active files into a folder."""
+"""Writing a target's active files into a folder, or to its `publish` URL."""
 
 from pathlib import Path
 
 from forge.protocol.canonical import digest
 from forge.protocol.errors import Code, ForgeError
-from forge.protocol.files import Files, changed_paths, listing
+from forge.protocol.files import changed_paths
 from forge.protocol.pointer import Pointer, exported_pointer
 from forge.protocol.records import Record
 from forge.store.disk import replace_file
 from forge.workspace.restore import follow
 from forge.workspace.sources import read_folder, working_files
-from forge_evolution.context import Context
-from forge_evolution.records import TargetState
+from forge_evolution import sharing
+from forge_evolution.context import Capability, Context
+from forge_evolution.ledger import Transaction
+from forge_evolution.publishing import Delivery, announce, pointer_to
 
 
 class Export(Record):
@@ -49,7 +51,7 @@ def export(context: Context, target: str, folder: str | Path, *, force: bool = F
         raise ForgeError(Code.CONFLICT, message, hint="Remove it, or export to an empty folder.")
     if not in_workspace:
         marker.parent.mkdir(exist_ok=True)
-        replace_file(marker, pointer_to(state, files).to_bytes())
+        replace_file(marker, pointer_to(state, files, Delivery.of(context.workspace, target).observations).to_bytes())
     return Export(
         target=target,
         content_hash=state.active.content_hash,
@@ -59,13 +61,16 @@ def export(context: Context, target: str, folder: str | Path, *, force: bool = F
     )
 
 
-def pointer_to(state: TargetState, files: Files) -> Pointer:
-    active = state.active
-    return Pointer(
-        target=state.name,
-        content_hash=active.content_hash,
-        candidate_id=active.candidate_id,
-        released_at=active.released_at,
-        prompt=active.prompt,
-        files=listing(files),
-    )
+def publish(context: Context, target: str) -> Pointer:
+    """Promotions and rollbacks do this themselves. It is for a new URL, or one that could not be reached then."""
+    delivery = Delivery.of(context.workspace, target)
+    if not delivery.publish:
+        hint = f'Add publish = "URL" under [targets.{target}] in .pulsing/forge.toml.'
+        raise ForgeError(Code.VALIDATION, f"'{target}' has nowhere to be published.", hint=hint)
+
+    def act(transaction: Transaction) -> Pointer:
+        pointer = announce(transaction, target, delivery)
+        transaction.published[target] = pointer.content_hash, delivery
+        return pointer
+
+    return sharing.decide(context, context.command(Capability.PUBLISH, None), act)

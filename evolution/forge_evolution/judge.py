@@ -15,14 +15,16 @@ from forge.workspace.config import Config
 from forge.workspace.settings import parse_toml, validate
 from forge.workspace.sources import Source
 from forge_evolution.cases import Case, aliases, read_cases
-from forge_evolution.policy import Policy
+from forge_evolution.policy import RELEASE_KEYS, Policy
 from forge_evolution.records import Pin
 from forge_evolution.scorers import Scoring
+from forge_evolution.statistics import Comparison, Trait
 from forge_evolution.suite import Suite
 
 FORMAT = 1
 SETTINGS_FILE = ".pulsing/judge.json"
 """Exists only in a frozen judge: the part of forge.toml that concerns this target."""
+_DELIVERY_KEYS = {"publish", "observations"}
 
 
 def suite_file(suite: str) -> str:
@@ -64,7 +66,7 @@ class Judge:
 
         settings = {
             "format": FORMAT,
-            "targets": {name: self.target.model_dump(mode="json", exclude_defaults=True)},
+            "targets": {name: self.target.model_dump(mode="json", exclude_defaults=True, exclude=_DELIVERY_KEYS)},
             "providers": {key: p.model_dump(mode="json", exclude_defaults=True) for key, p in self.providers.items()},
         }
         self.files[SETTINGS_FILE] = File(json.dumps(settings, indent=2, sort_keys=True).encode() + b"\n")
@@ -91,16 +93,21 @@ class Judge:
     def question(self, baseline: str) -> str:
         """Names what an evaluation asks. Comments, labels, budgets and who approves do not make it a new question."""
         parsed = (SETTINGS_FILE, self.suite_file, self.target.policy)
-        release_keys = {"version", "approvals", "approval_hours", "auto_promote", "auto_promote_non_reproducible"}
         return digest_of(
             [
                 baseline,
                 content_hash({path: file for path, file in self.files.items() if path not in parsed}),
                 self.suite.model_dump(mode="json", exclude={"version", "budget"}, exclude_defaults=True),
-                self.policy.model_dump(mode="json", exclude=release_keys, exclude_defaults=True),
+                self.policy.model_dump(mode="json", exclude=RELEASE_KEYS, exclude_defaults=True),
                 {name: provider.identity() for name, provider in self.providers.items()},
             ]
         )
+
+    def comparison(self, content: str, baseline: str, *, full: bool) -> tuple[Comparison, int]:
+        """With its seed. One question has one order, so that a rerun finds its replies saved and cannot shop around."""
+        seed = int(digest_of([content, self.question(baseline)])[:12], 16)
+        traits = [Trait(self.slice_of(case), case.must_pass) for case in self.table.cases]
+        return Comparison(self.policy, traits, self.scoring.graded, seed=seed, full=full), seed
 
     def inputs(self, case: Case) -> dict[str, Any]:
         """What a version may see of a case: never an expected answer."""
@@ -115,14 +122,25 @@ class Judge:
         value = case.values.get(self.slice_column or "")
         return None if value is None else str(value).strip() or None
 
+    @property
+    def chosen_provider(self) -> str | None:
+        """The provider whose model and parameters each version chooses, if this is a `provider` target."""
+        return self.suite.runner.provider_name if self.target.kind == "provider" else None
+
     def prompt_file(self, files: Files) -> str | None:
         """The file of a version that is rendered. Its other files are there to be included."""
+        if self.chosen_provider:
+            return self._fixed_prompt
         if named := self.suite.runner.prompt:
             places = self._places(named)
             return next((place for place in places if covers(self.target.paths, place)), named)
         if len(files) == 1:
             return next(iter(files))
         return self.target.paths[0] if self.target.paths[0] in files else None
+
+    def released_prompt(self, files: Files) -> str | None:
+        """The file that an application renders, if the version holds one."""
+        return path if (path := self.prompt_file(files)) in files else None
 
     def explain(self, problem: str, case: Case) -> str:
         """Adds to a template's error what only the judge knows."""
@@ -142,7 +160,13 @@ class Judge:
         """Never given to the runner."""
         self.runner_function = self._function(runner.function, "runner.function") if runner.function else None
         self.runner_command = [self._locate(word, whole_file=True) or word for word in runner.command]
-        named = [*self.runner_command, *(self.runner_function or ())[:1]]
+        self._fixed_prompt = None
+        if self.chosen_provider and runner.type == "prompt":
+            if not runner.prompt:
+                message = f"{self.suite_file}: the target chooses a model, so the suite has to name the prompt."
+                raise ForgeError(Code.VALIDATION, message, hint='Add it under [runner]: prompt = "prompts/name.md".')
+            self._fixed_prompt = self._take(runner.prompt, "runner.prompt")
+        named = [*self.runner_command, *(self.runner_function or ())[:1], self._fixed_prompt]
         for path in named:
             if path in self.secret_paths:
                 raise ForgeError(

@@ -1,19 +1,21 @@
 """The ledger: one ref whose commit holds the log, the state that follows from it, and all that it names."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pygit2 import Oid
 
 from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.events import Event, new_id, timestamp
 from forge.protocol.records import Record
-from forge.store.content import ArtifactStore, RevisionStore
+from forge.store.content import ArtifactStore, RevisionStore, Shelf
 from forge.store.events import EventStore
 from forge.store.repository import Store, storage_errors
 from forge.store.tree import Shards, Tree
+from forge.workspace.layout import LEDGER_REF
 from forge_evolution.lifecycle import Stage
 from forge_evolution.projections import (
     ATTEMPTS,
@@ -27,7 +29,10 @@ from forge_evolution.projections import (
 )
 from forge_evolution.records import Attempts, CandidateState, Receipt, TargetState
 
-LEDGER_REF = "refs/forge/ledger"
+if TYPE_CHECKING:
+    from forge_evolution.publishing import Delivery
+
+FindShelf = Callable[[], Shelf | None]
 
 
 class SnapshotStore:
@@ -54,12 +59,12 @@ class SnapshotStore:
 class Ledger:
     """A view of one commit, which later writes do not disturb."""
 
-    def __init__(self, store: Store, commit: Oid | None = None) -> None:
+    def __init__(self, store: Store, commit: Oid | None = None, shelf: FindShelf = lambda: None) -> None:
         self.store = store
         self.commit_id = commit or store.resolve(LEDGER_REF)
         self.tree = Tree(store, self.commit_id)
         self.events = EventStore(self.tree)
-        self.artifacts = ArtifactStore(self.tree)
+        self.artifacts = ArtifactStore(self.tree, shelf)
         self.revisions = RevisionStore(self.tree)
         self.snapshots = SnapshotStore(self.tree)
 
@@ -114,8 +119,14 @@ class Command:
 class Transaction(Ledger):
     """One command's events. Nothing is visible until `commit`, and then all of it is. Needs the store's lock."""
 
-    def __init__(self, store: Store, command: Command, now: datetime) -> None:
-        super().__init__(store)
+    def __init__(
+        self, store: Store, command: Command, now: datetime, shelf: FindShelf = lambda: None, base: Oid | None = None
+    ) -> None:
+        super().__init__(store, base, shelf)
+        self.land: Callable[[Oid], None] | None = None
+        """Pushes a commit of a shared ledger, which has to succeed before the commit counts here."""
+        self.published: dict[str, tuple[str, Delivery]] = {}
+        """The version of each target that this command has announced, and where."""
         self.command = command
         self.now = now
         self._pending: list[Event] = []
@@ -133,7 +144,7 @@ class Transaction(Ledger):
     def emit(self, kind: str, target: str, candidate_id: str | None = None, **payload: Any) -> None:
         event = Event(
             event_id=new_id(),
-            seq=self.events.head.seq + len(self._pending) + 1,
+            seq=0,
             occurred_at=timestamp(self.now),
             kind=kind,
             candidate_id=candidate_id,
@@ -142,8 +153,22 @@ class Transaction(Ledger):
             causation_id=self._pending[-1].event_id if self._pending else self.command.id,
             payload={"target": target, "actor": self.command.actor, "capability": self.command.capability, **payload},
         )
+        self.append(event)
+
+    def append(self, event: Event) -> None:
+        event = event.model_copy(update={"seq": self.events.head.seq + len(self._pending) + 1})
         self.snapshots.apply(event)
         self._pending.append(event)
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        count, states = len(self._pending), dict(self.snapshots.changed)
+        try:
+            yield
+        except BaseException:
+            del self._pending[count:]
+            self.snapshots.changed = states
+            raise
 
     def commit(self, result: dict[str, Any] | None = None) -> None:
         """With a `result` the command is finished, and a retry of its id gets that result back."""
@@ -152,6 +177,14 @@ class Transaction(Ledger):
         if result is not None and self.earlier_result() is None:
             self._pending[-1].payload["receipt"] = Receipt(request=self.command.request, result=result).to_json()
             self.snapshots.apply(self._pending[-1], [RECEIPTS])
+        parent, commit = self.commit_id, self.write()
+        if self.land:
+            self.land(commit)
+        # Everything so far is unreachable. A crash before this line leaves the old state, and after it the new.
+        self.store.swap(LEDGER_REF, parent, commit)
+
+    def write(self) -> Oid:
+        """Makes a commit that no ref names yet."""
         for event in self._pending:
             self.events.append(event)
         self.events.flush()
@@ -159,10 +192,8 @@ class Transaction(Ledger):
             self.tree.put(path, state.to_bytes())
             if isinstance(state, TargetState) and not state.degraded:
                 self.tree.link(f"active/{state.name}", self.revisions.files_entry(state.active.content_hash))
-        subject = ", ".join(event.kind for event in self._pending)
-        commit = self.store.commit(self.tree.write(), self.commit_id, subject, self.now)
-        # Everything so far is unreachable. A crash before this line leaves the old state, and after it the new.
-        self.store.swap(LEDGER_REF, self.commit_id, commit)
-        self.commit_id = commit
+        subject = ", ".join(dict.fromkeys(event.kind for event in self._pending))
+        self.commit_id = self.store.commit(self.tree.write(), self.commit_id, subject, self.now)
         self._pending.clear()
         self.snapshots.changed.clear()
+        return self.commit_id

@@ -45,6 +45,7 @@ TRANSITIONS: dict[str, dict[Stage | None, Stage]] = {
     "promotion.approved": {Stage.AWAITING_APPROVAL: Stage.AWAITING_APPROVAL},
     "candidate.promoted": {Stage.AWAITING_APPROVAL: Stage.PROMOTED},
     "observation.started": {Stage.PROMOTED: Stage.OBSERVING},
+    "observation.recorded": {Stage.OBSERVING: Stage.OBSERVING},
     "candidate.accepted": {Stage.OBSERVING: Stage.ACCEPTED},
     "candidate.rolled_back": {
         Stage.PROMOTED: Stage.ROLLED_BACK,

@@ -2,10 +2,11 @@
 
 import json
 import math
+import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.records import Settings
@@ -18,6 +19,52 @@ Count = Annotated[int, Field(strict=True)]
 SMALL_SUITE = 100
 
 _MARGINS = {"non_inferior": 0.05, "no_new_failures": 0.1, "improve": 0.0}
+
+
+RELEASE_KEYS = {
+    "version",
+    "auto_promote",
+    "auto_promote_non_reproducible",
+    "approvals",
+    "approval_hours",
+    "approvers",
+    "required_roles",
+    "self_approval",
+    "observation",
+}
+"""These have no bearing on a verdict."""
+
+
+class Approver(Settings):
+    key: str
+    roles: tuple[str, ...] = ()
+
+    @field_validator("key")
+    @classmethod
+    def _type_and_key_only(cls, line: str) -> str:
+        if not (found := re.fullmatch(r"((?:ssh|ecdsa|sk)-[\w@.-]+)\s+(AAAA[\w+/]+=*)(\s.*)?", line.strip(), re.ASCII)):
+            raise ValueError("must be an SSH public key: the line in a file such as ~/.ssh/id_ed25519.pub.")
+        return f"{found[1]} {found[2]}"
+
+
+class Limit(Settings):
+    """What a metric's mean in production must stay within."""
+
+    min: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    max: Annotated[Number, Field(gt=0, lt=1)] | None = None
+
+    @model_validator(mode="after")
+    def _have_one_side(self) -> Self:
+        if (self.min is None) == (self.max is None):
+            raise ValueError("give either 'min' or 'max', such as { min = 0.8 }.")
+        return self
+
+
+class ObservationRules(Settings):
+    results: Count = Field(default=100, ge=1)
+    hours: Number = Field(default=24.0, ge=0, le=24 * 366)
+    alpha: Number = Field(default=0.01, ge=1e-9, le=0.25)
+    guards: dict[str, Limit] = Field(default_factory=dict)
 
 
 class Policy(Settings):
@@ -38,6 +85,21 @@ class Policy(Settings):
     auto_promote_non_reproducible: bool = False
     approvals: Count = Field(default=1, ge=1)
     approval_hours: Number = Field(default=72.0, gt=0, le=24 * 366)
+    approvers: dict[str, Approver] = Field(default_factory=dict)
+    required_roles: dict[str, Annotated[Count, Field(ge=1)]] = Field(default_factory=dict)
+    self_approval: bool = True
+    observation: ObservationRules = Field(default_factory=ObservationRules)
+
+    @model_validator(mode="after")
+    def _can_be_approved(self) -> Self:
+        if len({approver.key for approver in self.approvers.values()}) < len(self.approvers):
+            raise ValueError("two approvers have the same key, so one person could count twice. Remove one.")
+        if 0 < len(self.approvers) < self.approvals:
+            raise ValueError(f"it needs {self.approvals} approvals and names {len(self.approvers)}. Add approvers.")
+        for role, count in self.required_roles.items():
+            if sum(role in approver.roles for approver in self.approvers.values()) < count:
+                raise ValueError(f"required_roles: fewer than {count} of [approvers] have the role '{role}'. Add them.")
+        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from forge.protocol.canonical import digest_of
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import Event
 from forge.protocol.records import Record
+from forge_evolution.guards import with_results
 from forge_evolution.lifecycle import TRANSITIONS, advance
 from forge_evolution.records import (
     Approval,
@@ -19,6 +20,7 @@ from forge_evolution.records import (
     Receipt,
     Release,
     TargetState,
+    Window,
 )
 
 State = TypeVar("State", bound=Record)
@@ -58,6 +60,10 @@ def _reduce_candidate(state: CandidateState | None, event: Event) -> CandidateSt
             changes |= {"unfinished_run": None, "report": payload["attempt"]["report"]}
         case "promotion.approved":
             changes["approvals"] = (*state.approvals, Approval.model_validate(payload["approval"]))
+        case "observation.started":
+            changes["window"] = Window.model_validate(payload["window"])
+        case "observation.recorded" if state.window:
+            changes["window"] = with_results(state.window, payload["results"], payload["batch"])
     return state.model_copy(update=changes)
 
 
@@ -66,7 +72,8 @@ def _reduce_target(state: TargetState | None, event: Event) -> TargetState:
     if (state is None) != (event.kind == "target.registered"):
         raise ForgeError(Code.CONFLICT, f"The target '{payload['target']}' must be registered exactly once.")
     if state is None:
-        return TargetState(name=payload["target"], releases=(Release.model_validate(payload["release"]),))
+        first = Release.model_validate(payload["release"])
+        return TargetState(name=payload["target"], releases=(first,), judge_ref=first.judge_ref)
     if payload["from"] != state.active.content_hash:
         raise ForgeError(Code.CONFLICT, f"The active version of '{state.name}' changed before {event.kind}.")
     changes: dict[str, Any]
@@ -74,7 +81,9 @@ def _reduce_target(state: TargetState | None, event: Event) -> TargetState:
         case "candidate.promoted":
             if state.degraded:
                 raise ForgeError(Code.CONFLICT, f"'{state.name}' is degraded.")
-            changes = {"releases": (*state.releases, Release.model_validate(payload["release"]))}
+            release = Release.model_validate(payload["release"])
+            changes = {"releases": (*state.releases, release), "judge_ref": release.judge_ref}
+            changes["publish"] = payload["publish"]
         case "candidate.rolled_back":
             kept, dropped = state.releases[: -payload["steps"]], state.releases[-payload["steps"] :]
             if not kept or kept[-1].content_hash != payload["to"]:

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import timestamp
 from forge.protocol.files import changed_paths
 from forge.workspace.sources import working_files
-from forge_evolution import approvals, switching
+from forge_evolution import approvals, sharing, switching
 from forge_evolution.audit import verify_evidence
 from forge_evolution.candidates import create_command, out_of_turn, require_current_baseline, require_text
 from forge_evolution.context import Capability, Context
 from forge_evolution.diffs import unified
+from forge_evolution.guards import default_floor
 from forge_evolution.judge import Judge
 from forge_evolution.ledger import Ledger, Transaction
 from forge_evolution.lifecycle import PROMOTABLE, Stage
-from forge_evolution.records import CandidateState, Release, short
+from forge_evolution.publishing import Delivery, upload
+from forge_evolution.records import CandidateState, Release, Window, short
 from forge_evolution.report import Report, read_report
+from forge_evolution.signatures import signing_key
 from forge_evolution.switching import Switch
 
 
@@ -38,23 +42,34 @@ Shown = Callable[[Review], None] | None
 
 
 def review(context: Context, candidate: str | None = None) -> Review:
+    sharing.refresh(context)
     ledger = context.ledger()
     return _review(context, ledger, ledger.named_or_latest(candidate, PROMOTABLE, "promote"), "promoted")
 
 
 def approve(
-    context: Context, candidate: str, *, source: str = "api", shown: Shown = None, command_id: str | None = None
+    context: Context,
+    candidate: str,
+    *,
+    key: str | None = None,
+    source: str = "api",
+    shown: Shown = None,
+    command_id: str | None = None,
 ) -> CandidateState:
-    with context.transaction(context.command(Capability.APPROVE, command_id, candidate)) as transaction:
+    """`key` is the SSH key to sign with, where the policy names its approvers."""
+
+    def act(transaction: Transaction) -> CandidateState:
         if earlier := transaction.earlier_result():
             return transaction.candidate(earlier["candidate_id"])
         checked = _review(context, transaction, transaction.candidate(candidate), "approved")
         if shown:
             shown(checked)
         _request(transaction, checked.state)
-        _approve(transaction, checked, source)
+        _approve(context, transaction, checked, source, key)
         transaction.commit({"candidate_id": checked.state.id})
         return transaction.candidate(checked.state.id)
+
+    return sharing.decide(context, context.command(Capability.APPROVE, command_id, candidate), act)
 
 
 def deny(
@@ -65,17 +80,21 @@ def deny(
     command_id: str | None = None,
 ) -> CandidateState:
     reason = require_text(reason, "reason")
-    with context.transaction(context.command(Capability.APPROVE, command_id, "deny", candidate, reason)) as transaction:
+    command = context.command(Capability.APPROVE, command_id, "deny", candidate, reason)
+
+    def act(transaction: Transaction) -> CandidateState:
         if earlier := transaction.earlier_result():
             return transaction.candidate(earlier["candidate_id"])
         state = transaction.named_or_latest(candidate, PROMOTABLE, "deny")
         if state.stage not in PROMOTABLE:
             raise out_of_turn(state, "denied")
         _request(transaction, state)
-        reason = f"{context.actor} denied it: {reason}"
-        transaction.emit("candidate.rejected", state.candidate.target_ref, state.id, reason=reason)
+        denial = f"{context.actor} denied it: {reason}"
+        transaction.emit("candidate.rejected", state.candidate.target_ref, state.id, reason=denial)
         transaction.commit({"candidate_id": state.id})
         return transaction.candidate(state.id)
+
+    return sharing.decide(context, command, act)
 
 
 def promote(
@@ -83,6 +102,7 @@ def promote(
     candidate: str,
     *,
     approve: bool = False,
+    key: str | None = None,
     source: str = "api",
     shown: Shown = None,
     command_id: str | None = None,
@@ -90,57 +110,84 @@ def promote(
     """Makes a qualified Candidate the active version. `approve` records the caller's own approval first."""
     if approve:
         context.require(Capability.APPROVE)
-    with context.transaction(context.command(Capability.PROMOTE, command_id, candidate, approve)) as transaction:
+
+    def act(transaction: Transaction) -> Switch:
         if earlier := transaction.earlier_result():
-            return Switch.model_validate(earlier)
+            switch = Switch.model_validate(earlier)
+            delivery = Delivery.for_rollback(context.workspace, transaction.target(switch.target))
+            return switching.publish(transaction, switch, delivery)
         checked = _review(context, transaction, transaction.candidate(candidate), "promoted")
         if shown:
             shown(checked)
-        proposal = checked.state.candidate
-        name, identifier = proposal.target_ref, proposal.candidate_id
         _request(transaction, checked.state)
         if approve:
-            _approve(transaction, checked, source)
-        approvers = approvals.approvers(transaction.candidate(identifier), transaction.now)
-        automatic = len(approvers) < checked.requirement.approvals
-        if automatic and checked.requirement.why_not_automatic:
-            raise _wait_for_approval(transaction, checked, len(approvers))
+            _approve(context, transaction, checked, source, key)
+        shortfall = checked.requirement.shortfall(transaction.candidate(checked.state.id), transaction.now)
+        if shortfall and checked.requirement.why_not_automatic:
+            raise _wait_for_approval(transaction, checked, shortfall)
+        return _switch(context, transaction, checked, automatic=shortfall is not None)
 
-        previous = transaction.target(name).active
-        release = Release(
-            content_hash=proposal.content_hash,
-            judge_ref=proposal.judge_ref,
-            candidate_id=identifier,
-            prompt=checked.judge.prompt_file(transaction.revisions.get(proposal.content_hash)),
-            released_at=timestamp(transaction.now),
+    switch = sharing.decide(context, context.command(Capability.PROMOTE, command_id, candidate, approve), act)
+    if switch.unpublished:
+        raise ForgeError(
+            Code.STORAGE_ERROR,
+            f"Version {short(switch.content_hash)} is active, but it is not published. {switch.unpublished}",
+            hint=f"Remove the cause, then run: forge publish {switch.target}",
         )
-        evidence = {"report": checked.state.report, "approvers": sorted(approvers), "from": previous.content_hash}
-        transaction.emit(
-            "candidate.promoted",
-            name,
-            identifier,
-            release=release.to_json(),
-            automatic=automatic,
-            judge_changes=checked.judge_changes,
-            **evidence,
-        )
-        if previous.candidate_id:
-            transaction.emit("candidate.superseded", name, previous.candidate_id, by=identifier)
-        transaction.emit("observation.started", name, identifier)
-        switch = Switch(
-            target=name,
-            candidate_id=identifier,
-            content_hash=proposal.content_hash,
-            previous=previous.content_hash,
-            automatic=automatic,
-        )
-        return switching.commit(transaction, context.workspace.root, switch, is_rollback=False)
+    return switch
+
+
+def _switch(context: Context, transaction: Transaction, checked: Review, *, automatic: bool) -> Switch:
+    state = transaction.candidate(checked.state.id)
+    proposal, name = state.candidate, state.candidate.target_ref
+    files, previous = transaction.revisions.get(proposal.content_hash), transaction.target(name).active
+    delivery = Delivery.of(context.workspace, name)
+    # First, so that a URL that cannot be reached stops the promotion while nothing has changed.
+    upload(name, files, delivery)
+    release = Release(
+        content_hash=proposal.content_hash,
+        judge_ref=proposal.judge_ref,
+        candidate_id=state.id,
+        prompt=checked.judge.released_prompt(files),
+        released_at=timestamp(transaction.now),
+    )
+    transaction.emit(
+        "candidate.promoted",
+        name,
+        state.id,
+        release=release.to_json(),
+        automatic=automatic,
+        judge_changes=checked.judge_changes,
+        publish=checked.judge.target.publish,
+        report=state.report,
+        approvers=sorted(checked.requirement.approvers(state, transaction.now)),
+        **{"from": previous.content_hash},
+    )
+    if previous.candidate_id:
+        transaction.emit("candidate.superseded", name, previous.candidate_id, by=state.id)
+    transaction.emit("observation.started", name, state.id, window=_window(checked, release).to_json())
+    switch = Switch(
+        target=name,
+        candidate_id=state.id,
+        content_hash=proposal.content_hash,
+        previous=previous.content_hash,
+        automatic=automatic,
+    )
+    return switching.commit(transaction, context.workspace.root, switch, delivery, is_rollback=False)
+
+
+def _window(checked: Review, release: Release) -> Window:
+    rules, report = checked.judge.policy.observation, checked.report
+    scores = report.metrics[report.metric]
+    usual = {report.metric: {"min": default_floor(scores.baseline, scores.candidate, scores.cases)}}
+    fields = rules.model_dump(exclude_none=True)
+    return Window.model_validate({**fields, "guards": fields["guards"] or usual, "started_at": release.released_at})
 
 
 def _review(context: Context, ledger: Ledger, state: CandidateState, done: str) -> Review:
     candidate = state.candidate
     name = candidate.target_ref
-    verify_evidence(ledger, state)
+    verify_evidence(ledger, name, candidate.content_hash, state.id)
     if state.stage not in PROMOTABLE:
         raise out_of_turn(state, done)
     target = ledger.target(name)
@@ -167,8 +214,8 @@ def _review(context: Context, ledger: Ledger, state: CandidateState, done: str) 
             hint=f"Undo that edit, or be judged afresh: {create_command(name)}",
         )
     recorded = judge
-    if target.active.judge_ref != judge.hash:
-        recorded = Judge.thaw(name, ledger.revisions.get(target.active.judge_ref))
+    if target.judge_ref != judge.hash:
+        recorded = Judge.thaw(name, ledger.revisions.get(target.judge_ref))
     needed = approvals.requirement(state, target, report, judge, recorded)
     return Review(
         state,
@@ -177,7 +224,7 @@ def _review(context: Context, ledger: Ledger, state: CandidateState, done: str) 
         needed,
         changed_paths(recorded.files, judge.files),
         unified(recorded.files, judge.files),
-        len(approvals.approvers(state, context.clock())) < needed.approvals,
+        needed.shortfall(state, context.clock()) is not None,
     )
 
 
@@ -186,25 +233,28 @@ def _request(transaction: Transaction, state: CandidateState) -> None:
         transaction.emit("promotion.requested", state.candidate.target_ref, state.id, report=state.report)
 
 
-def _approve(transaction: Transaction, checked: Review, source: str) -> None:
-    state = checked.state
-    approval = approvals.grant(state, transaction.command.actor, source, transaction.now, checked.requirement.hours)
+def _approve(context: Context, transaction: Transaction, checked: Review, source: str, key: str | None) -> None:
+    state, signing = checked.state, partial(signing_key, context.workspace.root, key)
+    approval = approvals.grant(state, checked.requirement, context.actor, source, transaction.now, signing)
     transaction.emit("promotion.approved", state.candidate.target_ref, state.id, approval=approval.to_json())
 
 
-def _wait_for_approval(transaction: Transaction, checked: Review, given: int) -> ForgeError:
+def _wait_for_approval(transaction: Transaction, checked: Review, shortfall: str) -> ForgeError:
     """Keeps the request and any new approval on record, and leaves the command unfinished so that it can be retried."""
-    state, needed = checked.state, checked.requirement
-    name = state.candidate.target_ref
-    if state.approvals and not given:
-        transaction.emit("candidate.rejected", name, state.id, reason="Its approval expired.")
+    state, needed = transaction.candidate(checked.state.id), checked.requirement
+    if state.approvals and all(approval.expires_at <= timestamp(transaction.now) for approval in state.approvals):
+        transaction.emit("candidate.rejected", state.candidate.target_ref, state.id, reason="Its approval expired.")
         transaction.commit()
         return out_of_turn(transaction.candidate(state.id), "promoted")
     transaction.commit()
+    given = len(needed.approvers(state, transaction.now))
     return ForgeError(
         Code.PERMISSION_DENIED,
-        f"Candidate {short(state.id)} has {given} of the {needed.approvals} approval(s) that it needs. "
-        f"Promotion is not automatic, because {needed.why_not_automatic}.",
+        f"Candidate {short(state.id)} has {shortfall}. Promotion is not automatic, because {needed.why_not_automatic}.",
         hint=f"{'Someone else has to' if given else 'To'} approve it: forge promote {short(state.id)} --approve",
-        details={"approvals": given, "required": needed.approvals, "judge_changes": checked.judge_changes},
+        details={
+            "approvals": given,
+            "required": max(policy.approvals for policy in needed.policies),
+            "judge_changes": checked.judge_changes,
+        },
     )

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from forge.protocol.records import Record
 from forge_evolution.lifecycle import Stage
 
@@ -37,6 +39,8 @@ class Candidate(Record):
     producer_session_id: str | None = None
     producer_turn_id: str | None = None
     created_by: str
+    authors: tuple[str, ...] = ()
+    """Of the commits that it was taken from."""
     created_at: str
 
 
@@ -51,6 +55,25 @@ class Approval(Record):
     turn_id: str | None = None
     source: str
     expires_at: str
+    key: str | None = None
+    signature: str | None = None
+
+
+Histogram = dict[str, int]
+"""How many results had each score, in thousandths."""
+
+
+class Window(Record):
+    """What a promoted Candidate must show in production, and what it has shown."""
+
+    started_at: str
+    hours: float
+    results: int
+    alpha: float
+    guards: dict[str, dict[Literal["min", "max"], float]]
+    seen: dict[str, Histogram] = Field(default_factory=dict)
+    batches: tuple[str, ...] = ()
+    """Artifacts that name the files already counted."""
 
 
 class CandidateState(Record):
@@ -61,6 +84,7 @@ class CandidateState(Record):
     unfinished_run: str | None = None
     """An evaluation without a verdict, whose replies the next one resumes from."""
     approvals: tuple[Approval, ...] = ()
+    window: Window | None = None
 
     @property
     def id(self) -> str:
@@ -95,6 +119,10 @@ class TargetState(Record):
     name: str
     releases: tuple[Release, ...]
     """Oldest first. The last is active, and the others are where a rollback can go."""
+    judge_ref: str
+    """The judge of the latest promotion. A rollback leaves it, or rolling back would revive a looser policy."""
+    publish: str | None = None
+    """Where the latest switch was published."""
     withdrawn: tuple[str, ...] = ()
     degraded: Degradation | None = None
 

@@ -21,11 +21,15 @@ def is_due(store: Store) -> bool:
     return switching.intent_path(store).exists() or bool(_evaluation_locks(store))
 
 
+def begin(store: Store, now: datetime) -> Transaction:
+    return Transaction(store, Command("forge", "recovery", ""), now)
+
+
 def recover(store: Store, now: datetime) -> None:
     """The caller holds the store's lock."""
     if not is_due(store):
         return
-    transaction = Transaction(store, Command("forge", "recovery", ""), now)
+    transaction = begin(store, now)
     if switching.intent_path(store).exists():
         switching.resume(transaction)
     for lock in _evaluation_locks(store):

@@ -69,6 +69,7 @@ class Report(Record):
 
     method: str
     seed: int
+    full: bool
     stopped_early: bool
     cases: Cases
     metric: str

@@ -47,7 +47,7 @@ def refuse_l3(root: Path, config: Config, judge: Judge, files: Files) -> None:
     protected = [".pulsing"]
     for target in config.targets.values():
         protected += [target.suite, suite_file(target.suite), target.policy]
-    overlaps = [path for path in judge.files if covers(judge.target.paths, path)] + [
+    overlaps = [path for path in judge.files if path in files or covers(judge.target.paths, path)] + [
         path
         for path in files
         if covers(protected, path) or any((root / path).is_relative_to(package) for package in _INSTALLED)

@@ -1,9 +1,14 @@
 """Returning a target to a version that was active before."""
 
 from forge.protocol.errors import Code, ForgeError
-from forge_evolution import switching
+from forge.protocol.records import Record
+from forge.workspace.layout import Workspace
+from forge_evolution import sharing, switching
 from forge_evolution.candidates import require_text
 from forge_evolution.context import Capability, Context
+from forge_evolution.ledger import Ledger, Transaction
+from forge_evolution.projections import TARGETS
+from forge_evolution.publishing import Delivery
 from forge_evolution.records import TargetState, short
 from forge_evolution.switching import Switch
 
@@ -13,39 +18,72 @@ def rollback(
 ) -> Switch:
     """One step back, or to the version or Candidate `to`. Needs no configuration, which may be what broke."""
     reason = require_text(reason, "reason")
-    with context.transaction(context.command(Capability.ROLLBACK, command_id, target, reason, to)) as transaction:
+    command = context.command(Capability.ROLLBACK, command_id, target, reason, to)
+    known = Ledger(context.store).snapshots.get(TARGETS, target)
+    tried: set[str] = set()
+
+    def act(transaction: Transaction) -> Switch:
         state = transaction.target(target)
         unfinished = state.degraded.withdrawn if state.degraded else None
         earlier = transaction.earlier_result()
         if earlier and not (unfinished and earlier["content_hash"] == state.active.content_hash):
             return Switch.model_validate(earlier)
         steps = 0 if earlier or (unfinished and to is None) else _steps_back(state, to)
-        active, destination = state.active, state.releases[-1 - steps]
-        try:
-            transaction.revisions.get(destination.content_hash)
-        except ForgeError as error:
-            switching.degrade(transaction, target, error.message, unfinished)
-            raise _degraded(target, error.message, "Repair the store, or choose another version with --to.") from None
+        tried.add(state.active.content_hash)
+        # Two people who answer the same incident must not go back two versions between them.
+        if steps and to is None and (len(tried) > 1 or (known and known.withdrawn != state.withdrawn)):
+            raise ForgeError(
+                Code.CONFLICT,
+                f"Someone else has switched '{target}' meanwhile, to version {short(state.active.content_hash)}.",
+                hint=f"See `forge log {target}`. To withdraw that version too, run this again.",
+            )
+        return withdraw(transaction, context.workspace, state, steps, reason)
 
-        # Forge has no running Sessions to cancel, so none is affected.
-        facts = {"from": active.content_hash, "to": destination.content_hash, "reason": reason, "affected_sessions": []}
-        if steps:
-            transaction.emit("candidate.rolled_back", target, active.candidate_id, steps=steps, **facts)
-            if destination.candidate_id:
-                transaction.emit("candidate.restored", target, destination.candidate_id)
-        else:
-            transaction.emit("rollback.completed", target, None, **facts)
-        switch = Switch(
-            target=target,
-            candidate_id=active.candidate_id if steps else None,
-            content_hash=destination.content_hash,
-            previous=unfinished or active.content_hash,
+    return sharing.decide(context, command, act)
+
+
+def withdraw(
+    transaction: Transaction,
+    workspace: Workspace,
+    state: TargetState,
+    steps: int,
+    reason: str,
+    *,
+    guarded: Record | None = None,
+) -> Switch:
+    """With no steps, finishes a rollback that failed. `guarded` is the result of the observation that demands it."""
+    target, active, destination = state.name, state.active, state.releases[-1 - steps]
+    unfinished = state.degraded.withdrawn if state.degraded else None
+    try:
+        transaction.revisions.get(destination.content_hash)
+    except ForgeError as error:
+        switching.degrade(transaction, target, error.message, unfinished)
+        raise degraded(target, error.message, "Repair the store, or choose another version with --to.") from None
+
+    automatic = guarded is not None
+    # Forge has no running Sessions to cancel, so none is affected.
+    facts = {"from": active.content_hash, "to": destination.content_hash, "reason": reason, "affected_sessions": []}
+    if steps:
+        transaction.emit(
+            "candidate.rolled_back", target, active.candidate_id, steps=steps, automatic=automatic, **facts
         )
-        switch = switching.commit(transaction, context.workspace.root, switch, is_rollback=True)
-        if switch.problem:
-            problem = f"Version {short(switch.content_hash)} is active, but the files did not follow. {switch.problem}"
-            raise _degraded(target, problem, "Remove the cause and run the same command again.")
-        return switch
+        if destination.candidate_id:
+            transaction.emit("candidate.restored", target, destination.candidate_id)
+    else:
+        transaction.emit("rollback.completed", target, None, **facts)
+    switch = Switch(
+        target=target,
+        candidate_id=active.candidate_id if steps else None,
+        content_hash=destination.content_hash,
+        previous=unfinished or active.content_hash,
+        automatic=automatic,
+    )
+    delivery = Delivery.for_rollback(workspace, state)
+    switch = switching.commit(transaction, workspace.root, switch, delivery, is_rollback=True, result=guarded)
+    if failure := switch.unpublished or switch.problem:
+        what = "applications have not been told" if switch.unpublished else "the files did not follow"
+        raise degraded(target, f"Version {short(switch.content_hash)} is active, but {what}. {failure}")
+    return switch
 
 
 def _steps_back(state: TargetState, to: str | None) -> int:
@@ -71,7 +109,8 @@ def _steps_back(state: TargetState, to: str | None) -> int:
     )
 
 
-def _degraded(target: str, problem: str, cure: str) -> ForgeError:
+def degraded(target: str, problem: str, cure: str | None = None) -> ForgeError:
+    cure = cure or f'Remove the cause, then finish it: forge rollback {target} --reason "...".'
     return ForgeError(
         Code.STORAGE_ERROR,
         f"The rollback did not finish, and '{target}' is degraded. {problem}",

@@ -1,8 +1,7 @@
-"""Switches a target's active version, and has the working files follow it.
+"""Switches a target's active version, publishes it, and has the working files follow it.
 
-The ledger and the working files cannot change in one step. So an intent is written first, the ledger is swapped,
-the files follow, and the intent is removed. Whoever finds an intent left behind finishes the work if the swap
-happened, and drops it if not.
+These cannot change in one step. So an intent is written first, the ledger is swapped, the rest follows, and the
+intent is removed. Whoever finds an intent left behind finishes the work if the swap happened, and drops it if not.
 """
 
 from contextlib import suppress
@@ -19,6 +18,8 @@ from forge.store.repository import Store, storage_errors
 from forge.workspace.restore import Followed, follow
 from forge.workspace.sources import read_folder
 from forge_evolution.ledger import Transaction
+from forge_evolution.publishing import Delivery, announce
+from forge_evolution.remote import is_shared
 
 FORMAT = 1
 
@@ -30,6 +31,9 @@ class Switch(Record):
     content_hash: str
     previous: str
     automatic: bool = False
+    published: str | None = None
+    unpublished: str | None = None
+    """Why applications could not be told."""
     files: Followed = Field(default_factory=Followed)
     problem: str | None = None
     """Why the working files could not follow."""
@@ -39,6 +43,7 @@ class Intent(Record):
     format: int = FORMAT
     root: str
     switch: Switch
+    delivery: Delivery
     is_rollback: bool
 
 
@@ -46,40 +51,64 @@ def intent_path(store: Store) -> Path:
     return store.path / "switching.json"
 
 
-def commit(transaction: Transaction, root: Path, switch: Switch, *, is_rollback: bool) -> Switch:
-    intent = Intent(root=str(root), switch=switch, is_rollback=is_rollback)
+def commit(
+    transaction: Transaction,
+    root: Path,
+    switch: Switch,
+    delivery: Delivery,
+    *,
+    is_rollback: bool,
+    result: Record | None = None,
+) -> Switch:
+    """A retry of the command gets `result`, which is by default the switch."""
+    intent = Intent(root=str(root), switch=switch, delivery=delivery, is_rollback=is_rollback)
     replace_file(intent_path(transaction.store), intent.to_bytes())
-    transaction.commit(switch.to_json())
+    transaction.commit((result or switch).to_json())
     return _finish(transaction, intent)
 
 
-def resume(transaction: Transaction) -> None:
+def resume(transaction: Transaction, *, pulled: bool = False) -> None:
     path = intent_path(transaction.store)
     with storage_errors(f"read {path}", "Remove that file, then check the working files with `forge status`."):
         intent = Intent.model_validate_json(path.read_bytes())
     require_format(str(path), intent.format, FORMAT)
     swapped = transaction.target(intent.switch.target).active.content_hash == intent.switch.content_hash
+    # A shared switch may have landed on the remote alone, or been overtaken there. Only a pull can tell.
+    if is_shared(transaction.store) and not pulled and (intent.delivery.publish or not swapped):
+        return
     if swapped and Path(intent.root).is_dir():
         _finish(transaction, intent)
     else:
         path.unlink()
 
 
+def publish(transaction: Transaction, switch: Switch, delivery: Delivery) -> Switch:
+    if not delivery.publish:
+        return switch
+    try:
+        transaction.published[switch.target] = announce(transaction, switch.target, delivery).content_hash, delivery
+    except ForgeError as error:
+        return switch.model_copy(update={"unpublished": error.message})
+    return switch.model_copy(update={"published": delivery.publish})
+
+
 def degrade(transaction: Transaction, target: str, reason: str, withdrawn: str | None) -> None:
     active = transaction.target(target).active.content_hash
     transaction.emit("rollback.failed", target, degraded={"reason": reason, "withdrawn": withdrawn}, **{"from": active})
+    # The failure goes on record here even if the remote is what cannot be reached. It is pushed afterwards.
+    transaction.land = None
     transaction.commit()
 
 
 def _finish(transaction: Transaction, intent: Intent) -> Switch:
-    switch, root = intent.switch, Path(intent.root)
+    switch, root = publish(transaction, intent.switch, intent.delivery), Path(intent.root)
     try:
         new = transaction.revisions.get(switch.content_hash)
         switch = switch.model_copy(update={"files": follow(root, _outgoing(transaction, root, switch), new)})
     except ForgeError as error:
         switch = switch.model_copy(update={"problem": error.message})
-        if intent.is_rollback:
-            degrade(transaction, switch.target, error.message, switch.previous)
+    if intent.is_rollback and (failure := switch.unpublished or switch.problem):
+        degrade(transaction, switch.target, failure, switch.previous)
     intent_path(transaction.store).unlink()
     return switch
 

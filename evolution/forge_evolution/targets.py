@@ -8,10 +8,12 @@ from forge.workspace.config import Config
 from forge.workspace.layout import Workspace
 from forge.workspace.restore import follow
 from forge.workspace.sources import working_files
+from forge_evolution import sharing
 from forge_evolution.candidates import read_target
 from forge_evolution.context import Capability, Context
 from forge_evolution.judge import Judge
 from forge_evolution.ledger import Transaction
+from forge_evolution.publishing import Delivery, announce, is_announced
 from forge_evolution.records import Release
 from forge_evolution.starter import TEMPLATE
 
@@ -20,6 +22,8 @@ class Initialized(Record):
     created: list[str]
     registered: dict[str, str]
     """Each new target's first active version."""
+    adopted: int = 0
+    """Events taken from the team's ledger."""
 
 
 def init(context: Context, *, command_id: str | None = None) -> Initialized:
@@ -27,6 +31,7 @@ def init(context: Context, *, command_id: str | None = None) -> Initialized:
     context.require(Capability.REGISTER)
     workspace = context.adopt_folder()
     created = lay_out(workspace, template("forge.toml", ".gitignore", "policies/default.toml"))
+    adopted = sharing.adopt(context)
     with context.transaction(context.command(Capability.REGISTER, command_id)) as transaction:
         if earlier := transaction.earlier_result():
             return Initialized.model_validate(earlier)
@@ -35,8 +40,12 @@ def init(context: Context, *, command_id: str | None = None) -> Initialized:
         registered = {
             name: register(workspace, config, transaction, name) for name in config.targets if name not in known
         }
-        result = Initialized(created=created, registered=registered)
+        result = Initialized(created=created, registered=registered, adopted=adopted)
         transaction.commit(result.to_json())
+        for name in registered:
+            # A pointer that is there already may be a teammate's later release.
+            if not is_announced(name, delivery := Delivery.of(workspace, name)):
+                announce(transaction, name, delivery)
         return result
 
 
@@ -58,7 +67,7 @@ def register(workspace: Workspace, config: Config, transaction: Transaction, nam
     release = Release(
         content_hash=transaction.revisions.put(files),
         judge_ref=transaction.revisions.put(judge.files),
-        prompt=judge.prompt_file(files),
+        prompt=judge.released_prompt(files),
         released_at=timestamp(transaction.now),
     )
     transaction.emit("target.registered", name, release=release.to_json())

@@ -51,7 +51,11 @@ def run(package: str, verb: str, arguments: list[str]) -> int:
     say(styled("Error: ", "red"), error.message, err=True)
     if error.hint:
         say(error.hint, err=True)
-    return _STATUS.get(error.code, _UNFINISHED)
+    return exit_status(error.code)
+
+
+def exit_status(code: Code) -> int:
+    return _STATUS.get(code, _UNFINISHED)
 
 
 def _app(package: str, verb: str) -> typer.Typer:

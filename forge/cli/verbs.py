@@ -16,6 +16,12 @@ CONTROLLER_VERBS = {
     "approve": "Approve a qualified Candidate",
     "deny": "Refuse a qualified Candidate",
     "rollback": "Go back to an earlier version",
+    "gate": "Check a pull request's targets with the base commit's judge",
+    "release": "After a merge: evaluate, push, and promote what needs no approval",
+    "observe": "Count production results, and roll back if a guard fires",
+    "push": "Share the ledger through your git remote",
+    "pull": "Take in the team's ledger",
+    "publish": "Put the active version where applications read it",
     "export": "Write the verified active files into a folder",
     "log": "Show the ledger's events",
     "verify": "Check the whole ledger against its hashes",
@@ -27,9 +33,6 @@ OWN_VERBS = {
     "restore": "Bring back a revision, whole or in part",
     "undo": "Go back to before the last change or restore",
     "gc": "Drop old revisions, and pack the store",
-    "tool": "List the agent tools, or call one",
-    "policy": "Check a command against the execution policy",
-    "mcp": "Serve the agent tools over MCP",
     "doctor": "Check this machine and this workspace",
 }
 

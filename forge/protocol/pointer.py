@@ -19,6 +19,7 @@ class Pointer(Record):
     candidate_id: str | None
     released_at: str
     prompt: str | None
+    observations: str | None = None
     files: dict[str, dict[str, Any]]
     """As in the version's manifest."""
 
@@ -48,3 +49,11 @@ class Pointer(Record):
 
 def exported_pointer(target: str) -> str:
     return f".forge/{target}.json"
+
+
+def published_pointer(target: str) -> str:
+    return f"{target}/active.json"
+
+
+def published_folder(target: str, version: str) -> str:
+    return f"{target}/{version}"

@@ -24,6 +24,7 @@ from forge.providers.reply import failure
 __all__ = ["Gateway", "Grant"]
 
 MAX_CONNECTIONS = 4096
+_TURNS_TO_ACCEPT = 5
 _DIALECTS = {f"/v1{dialect.path}": dialect for dialect in (CHAT, RESPONSES, MESSAGES)}
 
 
@@ -50,6 +51,10 @@ class Gateway:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        # asyncio takes several turns to hand over a connection, and leaks one that is on its way when a server closes.
+        asyncio.get_running_loop().remove_reader(self._server.sockets[0].fileno())
+        for _turn in range(_TURNS_TO_ACCEPT):
+            await asyncio.sleep(0)
         self._server.close()
         for task in self._connections:
             task.cancel()

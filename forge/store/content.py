@@ -1,15 +1,20 @@
 """Content kept under its BLAKE3 hash, and checked against it on every read."""
 
 import json
+from collections.abc import Callable
+from typing import Protocol
 
+import pygit2
 from pygit2.enums import FileMode
 
-from forge.protocol.canonical import digest
+from forge.protocol.canonical import canonical, digest
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import File, Files, is_confined, manifest
 from forge.protocol.records import Record
 from forge.store.repository import RESTORE_HINT
 from forge.store.tree import Entry, Shards, Tree
+
+LARGE_BYTES = 64 * 1024
 
 
 class Artifact(Record):
@@ -22,9 +27,22 @@ class Artifact(Record):
         return cls(hash=digest(data), size=len(data), media_type=media_type)
 
 
+class Shelf(Protocol):
+    """Room for large artifacts outside the store."""
+
+    url: str
+
+    def read(self, path: str) -> bytes | None: ...
+
+    def write(self, path: str, data: bytes) -> None: ...
+
+
 class ArtifactStore(Shards):
-    def __init__(self, tree: Tree) -> None:
+    """A shelved artifact leaves a stub under its hash. The caller says where the shelf is, never the tree."""
+
+    def __init__(self, tree: Tree, shelf: Callable[[], Shelf | None] = lambda: None) -> None:
         super().__init__(tree, "artifacts")
+        self._shelf = shelf
 
     def put(self, data: bytes, media_type: str = "application/json") -> Artifact:
         artifact = Artifact.of(data, media_type)
@@ -32,11 +50,41 @@ class ArtifactStore(Shards):
             self.tree.put(self.path(artifact.hash), data)
         return artifact
 
+    def put_large(self, data: bytes, media_type: str) -> Artifact:
+        if len(data) < LARGE_BYTES or (shelf := self._shelf()) is None:
+            return self.put(data, media_type)
+        artifact = Artifact.of(data, media_type)
+        shelf.write(self.path(artifact.hash), data)
+        self.tree.put(self.path(artifact.hash), _stub(artifact.hash))
+        return artifact
+
+    def is_shelved(self, key: str) -> bool:
+        entry = self.tree.entry(self.path(key))
+        return entry is not None and entry.oid == pygit2.hash(_stub(key))
+
     def get(self, key: str) -> bytes:
         data = self.tree.read(self.path(key))
+        if data == _stub(key):
+            return self._unshelve(key)
         if data is None or digest(data) != key:
             raise _damaged(self.path(key), data)
         return data
+
+    def _unshelve(self, key: str) -> bytes:
+        shelf = self._shelf()
+        data = shelf.read(self.path(key)) if shelf else None
+        if data is None or digest(data) != key:
+            raise ForgeError(
+                Code.STORAGE_ERROR,
+                f"{self.path(key)} {'is missing from' if data is None else 'does not match its hash at'} "
+                f"{shelf.url if shelf else 'the store, which kept it outside'}.",
+                hint="`artifacts` in .pulsing/forge.toml must name the URL that holds it, unchanged.",
+            )
+        return data
+
+
+def _stub(key: str) -> bytes:
+    return canonical({"format": 1, "shelved": key})
 
 
 class RevisionStore(Shards):

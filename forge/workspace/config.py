@@ -29,7 +29,14 @@ def target_name(name: str) -> str:
     return name
 
 
+def place_url(url: str) -> str:
+    if not url.strip() or re.search(r"://[^/]*:[^/]*@", url):
+        raise ValueError("must be a path or an fsspec URL with no password in it. Give credentials in the environment.")
+    return url
+
+
 WorkspacePath = Annotated[str, AfterValidator(workspace_path)]
+Url = Annotated[str, AfterValidator(place_url)]
 
 
 class TargetConfig(Settings):
@@ -37,10 +44,13 @@ class TargetConfig(Settings):
     paths: tuple[WorkspacePath, ...] = Field(min_length=1)
     suite: WorkspacePath
     policy: WorkspacePath
+    publish: Url | None = None
+    observations: Url | None = None
 
 
 class Config(Settings):
     sandbox: Literal["auto", "bwrap", "restricted", "seatbelt"] = "auto"
+    artifacts: Url | None = None
     targets: dict[Annotated[str, AfterValidator(target_name)], TargetConfig] = Field(default_factory=dict)
     providers: dict[str, ProviderConfig] = Field(default_factory=dict)
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from forge.protocol.errors import Code, ForgeError
@@ -10,8 +11,14 @@ from forge.protocol.errors import Code, ForgeError
 _REDIRECTIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"}
 
 
-def attempt(folder: Path, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+def attempt(
+    folder: Path, *arguments: str, stdin: bytes = b"", settings: Sequence[tuple[str, str]] = ()
+) -> subprocess.CompletedProcess[bytes]:
+    """`settings` may hold credentials, so they travel in the environment and not in the arguments."""
     env = {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS} | {"LC_ALL": "C"}
+    for key, value in settings:
+        count = int(env.get("GIT_CONFIG_COUNT") or 0)
+        env |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value, "GIT_CONFIG_COUNT": str(count + 1)}
     try:
         return subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=env)
     except FileNotFoundError:
@@ -20,6 +27,12 @@ def attempt(folder: Path, *arguments: str, stdin: bytes = b"") -> subprocess.Com
 
 def run(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
     return output(attempt(folder, *arguments, stdin=stdin))
+
+
+def answer(folder: Path, *arguments: str) -> str:
+    """What git prints, or nothing if it has no answer."""
+    result = attempt(folder, *arguments)
+    return "" if result.returncode else text(result.stdout)
 
 
 def output(result: subprocess.CompletedProcess[bytes]) -> bytes:

@@ -9,9 +9,11 @@ from urllib.parse import quote
 from forge.protocol.errors import Code, ForgeError
 from forge.workspace import git
 from forge.workspace.config import CONFIG_FILE, Config
+from forge.workspace.places import Place
 from forge.workspace.settings import parse_toml
 
 LOCAL_STORE = ".pulsing/store"
+LEDGER_REF = "refs/forge/ledger"
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,17 @@ class Workspace:
 
     @property
     def cache_path(self) -> Path:
-        return Path(os.environ.get("FORGE_CACHE_DIR") or self.store_path / "cache").resolve()
+        """Beside the store rather than in it, because the gate has a cache and no store."""
+        name = "store-cache" if self.store_path == self.root / LOCAL_STORE else "forge-cache"
+        return Path(os.environ.get("FORGE_CACHE_DIR") or self.store_path.with_name(name)).resolve()
+
+    def inbox(self, target: str) -> Place:
+        """Where applications leave their results."""
+        settings = self.config().targets.get(target)
+        return Place((settings and settings.observations) or str(self.store_path / "observations"), self.root)
 
     def identity(self) -> str:
         """Who is acting, for the record. Nothing authenticates it."""
         import getpass
 
-        return (
-            os.environ.get("FORGE_ACTOR")
-            or git.text(git.attempt(self.root, "config", "user.email").stdout)
-            or getpass.getuser()
-        )
+        return os.environ.get("FORGE_ACTOR") or git.answer(self.root, "config", "user.email") or getpass.getuser()

@@ -2,11 +2,13 @@
 
 import os
 import re
+import shlex
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import File, Files, covers, is_confined
@@ -15,6 +17,8 @@ from forge.workspace import git
 from forge.workspace.layout import LOCAL_STORE, Workspace
 
 Source = Callable[[Sequence[str]], Files]
+
+_LINK, _SUBMODULE = b"120000", b"160000"
 
 MAX_FILES = 10_000
 MAX_BYTES = 512 * 2**20
@@ -69,40 +73,86 @@ def read_folder(
 
 def commit_files(root: Path, revision: str) -> Source:
     commit = resolve_commit(root, revision)
-    entries = {}
-    for row in git.run(root, "ls-tree", "-r", "-z", "--long", commit).split(b"\0")[:-1]:
-        fields, _, name = row.partition(b"\t")
-        entries[os.fsdecode(name)] = fields.split()
+    entries = _list_commit(root, commit, "")
 
     def read(patterns: Sequence[str]) -> Files:
-        wanted = {
-            _checked(path): fields
-            for path, fields in entries.items()
-            if path in patterns or (covers(patterns, path) and not any(map(_LITTER.fullmatch, path.split("/"))))
-        }
-        for path, (mode, *_) in entries.items():
-            if not mode.startswith(b"100") and (path in wanted or any(p.startswith(f"{path}/") for p in patterns)):
-                raise _unreadable(f"{path} in {revision}", "is a symbolic link or a submodule")
-        _check_size([int(size) for *_, size in wanted.values()], patterns)
-        ids = b"".join(oid + b"\n" for _, _, oid, _ in wanted.values())
-        blobs = BytesIO(git.run(root, "cat-file", "--batch", stdin=ids))
-        files = {}
-        for path, (mode, _, _, size) in wanted.items():
-            blobs.readline()
-            files[path] = File(blobs.read(int(size) + 1)[:-1], mode == b"100755")
+        def is_wanted(path: str) -> bool:
+            return path in patterns or (covers(patterns, path) and not any(map(_LITTER.fullmatch, path.split("/"))))
+
+        def is_on_the_way(path: str) -> bool:
+            return is_wanted(path) or any(pattern.startswith(f"{path}/") for pattern in patterns)
+
+        while submodules := [
+            path for path, entry in entries.items() if entry.mode == _SUBMODULE and is_on_the_way(path)
+        ]:
+            for path in submodules:
+                entries.update(_list_submodule(root, path, entries[path].oid))
+                del entries[path]
+        for path, entry in entries.items():
+            if entry.mode == _LINK and is_on_the_way(path):
+                raise _unreadable(f"{path} in {revision}", "is a symbolic link")
+        files: dict[str, File] = {}
+        wanted = {_checked(path): entry for path, entry in entries.items() if is_wanted(path)}
+        for repository in {entry.repository for entry in wanted.values()}:
+            own = {path: entry for path, entry in wanted.items() if entry.repository == repository}
+            files |= _read_blobs(repository, own, patterns)
         return files
 
     return read
 
 
+class _Listed(NamedTuple):
+    repository: Path
+    mode: bytes
+    oid: str
+
+
+def _list_commit(repository: Path, commit: str, prefix: str) -> dict[str, _Listed]:
+    # Without sizes, for which a partial clone would download every file.
+    entries = {}
+    for row in git.run(repository, "ls-tree", "-r", "-z", commit).split(b"\0")[:-1]:
+        fields, _, name = row.partition(b"\t")
+        mode, _, oid = fields.split()
+        entries[prefix + os.fsdecode(name)] = _Listed(repository, mode, oid.decode())
+    return entries
+
+
+def _list_submodule(root: Path, path: str, commit: str) -> dict[str, _Listed]:
+    folder = root / path
+    if (
+        symlink_on(root, path)
+        or not (folder / ".git").exists()
+        or git.attempt(folder, "cat-file", "-e", commit).returncode
+    ):
+        raise ForgeError(
+            Code.VALIDATION,
+            f"The submodule {path} is not checked out, or lacks its commit {commit[:12]}.",
+            hint=f"Run: git submodule update --init --recursive && git -C {shlex.quote(path)} fetch origin {commit}",
+        )
+    return _list_commit(folder, commit, f"{path}/")
+
+
+def _read_blobs(repository: Path, entries: dict[str, _Listed], patterns: Sequence[str]) -> Files:
+    ids = "".join(f"{entry.oid}\n" for entry in entries.values()).encode()
+    sizes = git.run(repository, "cat-file", "--batch-check=%(objectsize)", stdin=ids).splitlines()
+    if not all(map(bytes.isdigit, sizes)):
+        raise ForgeError(Code.STORAGE_ERROR, f"git lacks some of {', '.join(patterns)}.", hint="Run `git fetch`.")
+    _check_size(list(map(int, sizes)), patterns)
+    blobs = BytesIO(git.run(repository, "cat-file", "--batch", stdin=ids))
+    files = {}
+    for (path, entry), size in zip(entries.items(), sizes, strict=True):
+        blobs.readline()
+        files[path] = File(blobs.read(int(size) + 1)[:-1], entry.mode == b"100755")
+    return files
+
+
 def resolve_commit(root: Path, revision: str) -> str:
     found = git.attempt(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
     if found.returncode:
-        raise ForgeError(
-            Code.VALIDATION,
-            f"'{revision}' is not a commit in this repository.",
-            hint="Check the name, or fetch it first: git fetch origin BRANCH",
-        )
+        hint = "Check the name, or fetch it first: git fetch origin BRANCH"
+        if git.attempt(root, "rev-parse", "--is-shallow-repository").stdout.startswith(b"true"):
+            hint = "This clone is shallow. Run `git fetch --depth=1 origin BRANCH` and name FETCH_HEAD."
+        raise ForgeError(Code.VALIDATION, f"'{revision}' is not a commit in this repository.", hint=hint)
     return git.text(found.stdout)
 
 
@@ -124,7 +174,7 @@ def _walk(root: Path, folder: str, skipped: set[str]) -> Iterator[str]:
         entries = list(listing)
     for entry in entries:
         path = f"{folder}/{entry.name}" if folder else entry.name
-        if path in skipped or path == LOCAL_STORE or _LITTER.fullmatch(entry.name):
+        if path in skipped or path.startswith(LOCAL_STORE) or _LITTER.fullmatch(entry.name):
             continue
         if entry.is_dir(follow_symlinks=False):
             yield from _walk(root, path, skipped)

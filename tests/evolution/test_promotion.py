@@ -60,6 +60,7 @@ def test_an_approval_names_what_was_approved(project):
         "candidate_id": state.id,
         "content_hash": frozen.content_hash,
         "report": state.report,
+        "judge": frozen.judge_ref,
         "policy": frozen.promotion_policy_ref.hash,
         "baseline": frozen.baseline_ref,
     }

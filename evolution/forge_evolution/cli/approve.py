@@ -3,7 +3,7 @@
 from forge.cli.shell import CommandId, Json, new_app
 from forge.cli.terminal import emit, say, show_next
 from forge_evolution import promotion
-from forge_evolution.cli.arguments import CandidateId
+from forge_evolution.cli.arguments import CandidateId, Key
 from forge_evolution.cli.confirmation import confirm, show_judge_changes
 from forge_evolution.context import Context
 from forge_evolution.records import short
@@ -13,14 +13,16 @@ app = new_app()
 
 
 @app.command()
-def approve(candidate: CandidateId = None, command_id: CommandId = None, json: Json = False) -> None:
+def approve(candidate: CandidateId = None, key: Key = None, command_id: CommandId = None, json: Json = False) -> None:
     """Approve a qualified Candidate. The approval holds for this report, policy and baseline, until it expires."""
     context = Context()
     if candidate is None:
         named = confirm(context, None, "approve").state.id
-        state = promotion.approve(context, named, source="terminal", command_id=command_id)
+        state = promotion.approve(context, named, key=key, source="terminal", command_id=command_id)
     else:
-        state = promotion.approve(context, candidate, source="flag", shown=show_judge_changes, command_id=command_id)
+        state = promotion.approve(
+            context, candidate, key=key, source="flag", shown=show_judge_changes, command_id=command_id
+        )
     if json:
         return emit(state.summary())
     approval = state.approvals[-1]

@@ -9,6 +9,13 @@ CandidateId = Annotated[
     str | None, typer.Argument(metavar="CANDIDATE", help="An id or its start. Left out, the latest fitting one.")
 ]
 
+Key = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The SSH key to sign with, where the policy names its approvers.")
+]
+RemoteName = Annotated[
+    str | None, typer.Argument(metavar="REMOTE", help="A git remote or URL. By default the last one used, or origin.")
+]
+
 Full = Annotated[bool, typer.Option("--full", help="Run every case, even once the verdict is all but certain.")]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Use no reply of an earlier, finished evaluation.")]
 MaxCalls = Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop with no verdict rather than call more.")]

@@ -7,7 +7,7 @@ import typer
 from forge.cli.shell import CommandId, Json, new_app
 from forge.cli.terminal import emit, is_interactive, say, styled
 from forge_evolution import promotion
-from forge_evolution.cli.arguments import CandidateId
+from forge_evolution.cli.arguments import CandidateId, Key
 from forge_evolution.cli.confirmation import confirm, show_judge_changes
 from forge_evolution.context import Context
 from forge_evolution.records import short
@@ -20,6 +20,7 @@ app = new_app()
 def promote(
     candidate: CandidateId = None,
     approve: Annotated[bool, typer.Option("--approve", help="Record your approval, without asking.")] = False,
+    key: Key = None,
     command_id: CommandId = None,
     json: Json = False,
 ) -> None:
@@ -29,7 +30,9 @@ def promote(
         review = confirm(context, candidate, "promote")
         candidate, approve, source = review.state.id, approve or review.lacks_approval, "terminal"
     shown = show_judge_changes if source == "flag" else None
-    switch = promotion.promote(context, candidate, approve=approve, source=source, shown=shown, command_id=command_id)
+    switch = promotion.promote(
+        context, candidate, approve=approve, key=key, source=source, shown=shown, command_id=command_id
+    )
     emit(switch.to_json()) if json else show_promoted(switch)
 
 
@@ -42,6 +45,8 @@ def show_promoted(switch: Switch) -> None:
 
 def show_switch(switch: Switch) -> None:
     say(f"'{switch.target}' went from version {short(switch.previous)} to {short(switch.content_hash)}.")
+    if switch.published:
+        say(f"Published to {switch.published}")
     for label, paths in (("Updated", switch.files.written), ("Removed", switch.files.removed)):
         if paths:
             say(f"{label} {', '.join(paths)}")

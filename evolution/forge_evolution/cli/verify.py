@@ -1,5 +1,9 @@
 """`forge verify`"""
 
+from typing import Annotated
+
+import typer
+
 from forge.cli.shell import NO, Json, new_app
 from forge.cli.terminal import emit, say, styled
 from forge.protocol.text import counted
@@ -11,9 +15,14 @@ app = new_app()
 
 
 @app.command()
-def verify(json: Json = False) -> int:
-    """Check the log's chain, replay it, and check everything that it names against its hash."""
-    found = audit.verify(Context())
+def verify(
+    anchor: Annotated[
+        str | None, typer.Option(metavar="HASH", help="A hash that an earlier run printed. The log must still hold it.")
+    ] = None,
+    json: Json = False,
+) -> int:
+    """Check the log's chain and every hash, and take each decision again from its evidence."""
+    found = audit.verify(Context(), anchor)
     emit(found.to_json()) if json else show_audit(found)
     return 0 if found.ok else NO
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict
 
-from forge.protocol.canonical import digest, digest_of
+from forge.protocol.canonical import digest
 from forge.protocol.events import timestamp
 from forge.protocol.files import content_hash
 from forge.providers import Budget, Models
@@ -13,11 +14,12 @@ from forge_evolution.records import Pin
 from forge_evolution.report import Cases, Report
 from forge_evolution.running import environment
 from forge_evolution.running.bench import Bench
-from forge_evolution.running.job import BASELINE, CANDIDATE, Job
+from forge_evolution.running.job import BASELINE, CANDIDATE, SIDES, Job, broken_baseline
+from forge_evolution.running.journal import Journal, kept_seconds
 from forge_evolution.running.prompt import PromptRunner
 from forge_evolution.running.runner import Runner
-from forge_evolution.running.trials import Trials
-from forge_evolution.statistics import Comparison, Trait, Verdict
+from forge_evolution.running.trials import Results, Trials
+from forge_evolution.statistics import Observation, Trial, Verdict
 
 
 def compare(job: Job) -> Report:
@@ -25,30 +27,37 @@ def compare(job: Job) -> Report:
     return asyncio.run(_compare(job))
 
 
+def sample(job: Job) -> list[dict[str, float]]:
+    """The Candidate's scores on each case, with no baseline and no verdict."""
+    return asyncio.run(_sample(job))
+
+
 async def _compare(job: Job) -> Report:
     start = time.monotonic()
     judge, options = job.judge, job.options
     cases, settings = judge.table.cases, judge.suite.runner
     content, baseline = content_hash(job.candidate), content_hash(job.baseline)
-    question = judge.question(baseline)
-    # The same question gets the same order, so that a rerun finds its replies saved and cannot shop for an order.
-    seed = int(digest_of([content, question])[:12], 16)
-    traits = [Trait(judge.slice_of(case), case.must_pass) for case in cases]
-    comparison = Comparison(judge.policy, traits, judge.scoring.graded, seed=seed, full=options.full)
-    budget = Budget(
-        judge.suite.budget.calls if options.max_calls is None else options.max_calls,
-        judge.suite.budget.dollars if options.max_cost is None else options.max_cost,
-    )
+    comparison, seed = judge.comparison(content, baseline, full=options.full)
+    budget, journal = _budget(job), Journal(job)
+
+    def record(trial: Trial, results: Results) -> None:
+        pairs = map(results.__getitem__, SIDES)
+        comparison.record(trial, *(Observation(scores.values, kept_seconds(out), out.cost) for out, scores in pairs))
+        journal.add(cases[trial.case], trial.repeat, results)
+
     async with AsyncExitStack() as stack:
         models = await stack.enter_async_context(_models(job, budget))
         bench = stack.enter_context(Bench(job.workspace, job.sandbox, settings))
         packages = environment.installed(bench, judge)
-        trials = Trials(job, bench, models, await _runners(job, bench, models, stack), comparison)
-        await trials.run()
+        runners = await _runners(job, SIDES, bench, models, stack)
+        await Trials(job, bench, models, runners, record).run(iter(comparison.next_batch, []))
 
+    old = journal.tallies[BASELINE]
+    if (baseline_broken := old.crashes == old.trials) and not options.allow_broken_baseline:
+        raise broken_baseline(f"It failed on every case, such as {old.first_crash}")
     decision = comparison.decision()
-    sides = {name: tally.side() for name, tally in trials.journal.tallies.items()}
-    differences = environment.differences(sides, packages, environment.installed(bench, judge))
+    sides = {name: tally.side() for name, tally in journal.tallies.items()}
+    differences = environment.differences(job, sides, packages, environment.installed(bench, judge))
     unfair = f"The two sides did not run alike: {'; '.join(differences)}. Run it again with --no-cache."
     changed = {
         kind: [cases[case].id for case in getattr(decision, kind)]
@@ -62,7 +71,7 @@ async def _compare(job: Job) -> Report:
         content_hash=content,
         baseline_ref=baseline,
         judge_ref=judge.hash,
-        question=question,
+        question=judge.question(baseline),
         suite=judge.suite_pin,
         dataset=Pin(
             name=judge.cases_file, version=judge.suite.version, hash=digest(judge.files[judge.cases_file].data)
@@ -71,13 +80,14 @@ async def _compare(job: Job) -> Report:
         thresholds=judge.policy.model_dump(mode="json"),
         method=decision.method,
         seed=seed,
+        full=options.full,
         stopped_early=decision.stopped_early,
         cases=Cases(total=len(cases), run=decision.cases_run, **changed),
         metric=decision.metric,
         metrics=decision.metrics,
         slices=decision.slices,
         checks=decision.checks,
-        results=trials.journal.flush(),
+        results=journal.flush(),
         started_at=timestamp(job.started),
         seconds=round(time.monotonic() - start, 3),
         model_calls=models.usage.calls,
@@ -86,14 +96,33 @@ async def _compare(job: Job) -> Report:
         environment=environment.describe(job, bench, packages),
         sides=sides,
         environment_differences=differences,
-        non_reproducible=environment.non_reproducible(judge),
-        baseline_broken=trials.baseline_broken,
+        non_reproducible=environment.non_reproducible(job),
+        baseline_broken=baseline_broken,
+    )
+
+
+async def _sample(job: Job) -> list[dict[str, float]]:
+    found: list[dict[str, float]] = []
+    async with AsyncExitStack() as stack:
+        models = await stack.enter_async_context(_models(job, _budget(job)))
+        bench = stack.enter_context(Bench(job.workspace, job.sandbox, job.judge.suite.runner))
+        runners = await _runners(job, [CANDIDATE], bench, models, stack)
+        trials = Trials(job, bench, models, runners, lambda _, results: found.append(results[CANDIDATE][1].values))
+        await trials.run([[Trial(case, 0) for case in range(len(job.judge.table.cases))]])
+    return found
+
+
+def _budget(job: Job) -> Budget:
+    usual, options = job.judge.suite.budget, job.options
+    return Budget(
+        usual.calls if options.max_calls is None else options.max_calls,
+        usual.dollars if options.max_cost is None else options.max_cost,
     )
 
 
 def _models(job: Job, budget: Budget) -> Models:
     return Models(
-        job.judge.providers,
+        job.providers,
         root=job.workspace.root,
         recordings=job.judge.recordings,
         cache_dir=job.workspace.cache_path,
@@ -103,13 +132,17 @@ def _models(job: Job, budget: Budget) -> Models:
     )
 
 
-async def _runners(job: Job, bench: Bench, models: Models, stack: AsyncExitStack) -> dict[str, Runner]:
+async def _runners(
+    job: Job, sides: Sequence[str], bench: Bench, models: Models, stack: AsyncExitStack
+) -> dict[str, Runner]:
     judge, settings = job.judge, job.judge.suite.runner
-    versions = {BASELINE: job.baseline, CANDIDATE: job.candidate}
+    names = {side: job.provider_name(side) for side in sides}
     if settings.type == "prompt":
-        return {side: PromptRunner(bench, judge, files, models, side) for side, files in versions.items()}
+        return {side: PromptRunner(bench, judge, job.files(side), models, names[side] or "", side) for side in sides}
     from forge.providers.gateway import Gateway
     from forge_evolution.running.programs import ProgramRunner
 
-    gateway = await stack.enter_async_context(Gateway(models, settings.provider_name, settings.hosts))
-    return {side: ProgramRunner(bench, judge, files, gateway, side) for side, files in versions.items()}
+    gateways = {
+        name: await stack.enter_async_context(Gateway(models, name, settings.hosts)) for name in {*names.values()}
+    }
+    return {side: ProgramRunner(bench, judge, job.files(side), gateways[names[side]], side) for side in sides}

@@ -10,7 +10,7 @@ from forge.sandbox import python_paths
 from forge_evolution.judge import Judge
 from forge_evolution.report import Environment, Side
 from forge_evolution.running.bench import Bench
-from forge_evolution.running.job import BASELINE, CANDIDATE, Job
+from forge_evolution.running.job import BASELINE, CANDIDATE, SIDES, Job
 
 PACKAGES_FORMAT = 1
 
@@ -39,14 +39,15 @@ def describe(job: Job, bench: Bench, packages: Packages) -> Environment:
         hosts=runner.hosts,
         variables=runner.env,
         read_only=runner.read_only,
-        providers={name: provider.identity() for name, provider in job.judge.providers.items()},
+        providers={name: provider.identity() for name, provider in job.providers.items()},
     )
 
 
-def differences(sides: Mapping[str, Side], before: Packages, after: Packages) -> list[str]:
+def differences(job: Job, sides: Mapping[str, Side], before: Packages, after: Packages) -> list[str]:
     found = []
     old, new = sides[BASELINE].models, sides[CANDIDATE].models
-    if old and new and old != new:
+    asked = {job.providers[name].model for name in map(job.provider_name, sides) if name}
+    if old and new and old != new and len(asked) < 2:
         found.append(f"the baseline was answered by {', '.join(old)} and the Candidate by {', '.join(new)}")
     for role, names in before.items():
         if changed := sorted(set(names) ^ set(after[role])):
@@ -54,9 +55,13 @@ def differences(sides: Mapping[str, Side], before: Packages, after: Packages) ->
     return found
 
 
-def non_reproducible(judge: Judge) -> list[str]:
-    runner = judge.suite.runner
-    sampled = [name for name, provider in judge.providers.items() if not (provider.deterministic or provider.record)]
+def non_reproducible(job: Job) -> list[str]:
+    runner = job.judge.suite.runner
+    used = {*map(job.provider_name, SIDES), *job.judge.scoring.providers}
+    used |= {provider.record for name, provider in job.providers.items() if name in used}
+    sampled = [
+        name for name, found in job.providers.items() if name in used and not (found.deterministic or found.record)
+    ]
     return [
         *(f"the provider '{name}' samples its replies" for name in sampled),
         *(f"the runner may reach {host}" for host in runner.hosts),

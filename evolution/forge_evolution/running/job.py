@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files
+from forge.protocol.provider import ProviderConfig
 from forge.store.content import Artifact
 from forge.workspace.layout import Workspace
 from forge_evolution.judge import Judge
+from forge_evolution.model_choice import chosen
 
 BASELINE, CANDIDATE = SIDES = ("baseline", "candidate")
 
@@ -37,6 +40,21 @@ class Job:
     """Stores an artifact, given its media type."""
     progress: Callable[[int, int], None]
     """Told the trials done, and the most that there may be."""
+
+    def files(self, side: str) -> Files:
+        return self.baseline if side == BASELINE else self.candidate
+
+    def provider_name(self, side: str) -> str | None:
+        chosen = self.judge.chosen_provider
+        return f"{chosen} ({side})" if chosen else self.judge.suite.runner.provider_name
+
+    @cached_property
+    def providers(self) -> dict[str, ProviderConfig]:
+        """The judge's, and one for each side where the versions choose their own model."""
+        providers = dict(self.judge.providers)
+        if name := self.judge.chosen_provider:
+            providers |= {self.provider_name(side) or "": chosen(providers[name], self.files(side)) for side in SIDES}
+        return providers
 
 
 class InvalidCandidate(ForgeError):

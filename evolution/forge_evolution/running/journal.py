@@ -35,6 +35,11 @@ class Tally:
         )
 
 
+def kept_seconds(output: Output) -> float:
+    """The verdict rests on the figure that is kept, so that it can be replayed."""
+    return round(output.seconds, 4)
+
+
 class Journal:
     def __init__(self, job: Job) -> None:
         self.tallies = {side: Tally() for side in SIDES}
@@ -64,7 +69,7 @@ class Journal:
         entry = {
             "output": self._redact(output.text),
             "scores": scores.values,
-            "seconds": round(output.seconds, 4),
+            "seconds": kept_seconds(output),
             "cost": output.cost,
         }
         tally.trials += 1

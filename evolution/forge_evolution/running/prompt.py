@@ -13,12 +13,10 @@ from forge_evolution.running.runner import Output
 
 
 class PromptRunner:
-    def __init__(self, bench: Bench, judge: Judge, files: Files, models: Models, side: str) -> None:
-        self._renderer = renderer(bench, judge, files)
-        self._models, self._side = models, side
-        self._provider = judge.suite.runner.provider_name or ""
-        config = judge.providers[self._provider]
-        self.lanes = judge.providers[config.record or self._provider].concurrency
+    def __init__(self, bench: Bench, judge: Judge, files: Files, models: Models, provider: str, side: str) -> None:
+        self._renderer = renderer(bench, judge, {**judge.runner_files, **files})
+        self._models, self._provider, self._side = models, provider, side
+        self.lanes = models.config(models.config(provider).record or provider).concurrency
 
     async def prepare(self, inputs: Sequence[dict[str, Any]]) -> list[Answer]:
         return await self._renderer.call([[values] for values in inputs])

@@ -1,52 +1,53 @@
-"""Runs the trials that a comparison asks for, on both sides, and scores them."""
+"""Runs batches of trials on each side, and scores them."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
 
 from forge.providers import Models
 from forge.workers.worker import Answer
 from forge_evolution.cases import Case
 from forge_evolution.running.bench import Bench
-from forge_evolution.running.job import BASELINE, CANDIDATE, SIDES, InvalidCandidate, Job, broken_baseline
-from forge_evolution.running.journal import Journal
+from forge_evolution.running.job import CANDIDATE, InvalidCandidate, Job, broken_baseline
 from forge_evolution.running.runner import MAX_OUTPUT, Output, Runner
 from forge_evolution.running.services import ScorerServices, scorer_pools
 from forge_evolution.scorers import Attempt, Scores
-from forge_evolution.statistics import Comparison, Observation, Trial
+from forge_evolution.statistics import Trial
 
 # The sides take turns in runs of this length: long enough for a server to keep a prompt's prefix cached, and short
 # enough that both meet the same server.
 TURN = 128
 
+Results = dict[str, tuple[Output, Scores]]
+"""Of one trial, by side."""
+
 
 class Trials:
     def __init__(
-        self, job: Job, bench: Bench, models: Models, runners: Mapping[str, Runner], comparison: Comparison
+        self,
+        job: Job,
+        bench: Bench,
+        models: Models,
+        runners: Mapping[str, Runner],
+        record: Callable[[Trial, Results], None],
     ) -> None:
-        self.journal = Journal(job)
         self._job, self._judge, self._cases = job, job.judge, job.judge.table.cases
-        self._models, self._runners, self._comparison = models, runners, comparison
+        self._models, self._runners, self._record = models, runners, record
         self._pools = scorer_pools(bench, job.judge)
-        self._halves: dict[Trial, dict[str, tuple[Output, Scores]]] = {}
+        self._halves: dict[Trial, Results] = {}
+        self._done = 0
 
-    @property
-    def baseline_broken(self) -> bool:
-        tally = self.journal.tallies[BASELINE]
-        return tally.crashes == tally.trials
-
-    async def run(self) -> None:
+    async def run(self, batches: Iterable[list[Trial]]) -> None:
         await self._prepare(self._judge.case_shapes())
-        while batch := self._comparison.next_batch():
+        for batch in batches:
             lanes = min(self._runners[CANDIDATE].lanes, 2 * len(batch))
             queue: asyncio.Queue[tuple[Trial, str, Answer] | None] = asyncio.Queue(2 * max(TURN, lanes))
             await together([self._feed(batch, queue, lanes), *(self._work(queue) for _ in range(lanes))])
-        if self.baseline_broken and not self._job.options.allow_broken_baseline:
-            raise broken_baseline(f"It failed on every case, such as {self.journal.tallies[BASELINE].first_crash}")
 
     async def _prepare(self, cases: Sequence[Case]) -> dict[str, list[Answer]]:
         inputs = list(map(self._judge.inputs, cases))
-        prepared = dict(zip(SIDES, await together(self._runners[side].prepare(inputs) for side in SIDES), strict=True))
+        answered = await together(runner.prepare(inputs) for runner in self._runners.values())
+        prepared = dict(zip(self._runners, answered, strict=True))
         for side, answers in prepared.items():
             for case, answer in zip(cases, answers, strict=True):
                 if not answer.invalid:
@@ -80,8 +81,10 @@ class Trials:
             scores = await self._score(case, output, trial.repeat)
             results = self._halves.setdefault(trial, {})
             results[side] = output, scores
-            if len(results) == len(SIDES):
-                self._record(trial, case, self._halves.pop(trial))
+            if len(results) == len(self._runners):
+                self._record(trial, self._halves.pop(trial))
+                self._done += 1
+                self._job.progress(self._done, max(self._done, len(self._cases) * self._judge.policy.repeats))
 
     async def _score(self, case: Case, output: Output, repeat: int) -> Scores:
         scoring = self._judge.scoring
@@ -89,15 +92,6 @@ class Trials:
             return Scores(dict.fromkeys(scoring.graded, 0.0), {})
         services = ScorerServices(self._models, self._pools, repeat, case.place)
         return await scoring.score(case, Attempt(output.text, output.seconds, output.cost), services)
-
-    def _record(self, trial: Trial, case: Case, results: dict[str, tuple[Output, Scores]]) -> None:
-        observed = (
-            Observation(scores.values, out.seconds, out.cost) for out, scores in map(results.__getitem__, SIDES)
-        )
-        self._comparison.record(trial, *observed)
-        self.journal.add(case, trial.repeat, results)
-        done = self.journal.tallies[CANDIDATE].trials
-        self._job.progress(done, max(done, len(self._cases) * self._judge.policy.repeats))
 
 
 async def together(work: Iterable[Coroutine[Any, Any, Any]]) -> list[Any]:

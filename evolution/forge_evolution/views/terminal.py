@@ -7,7 +7,7 @@ from forge.protocol.text import clipped
 from forge_evolution.report import Report
 from forge_evolution.views import wording
 
-_COLOURS = {"qualified": "green", "rejected": "red", "inconclusive": "yellow"}
+COLOURS = {"qualified": "green", "rejected": "red", "inconclusive": "yellow", "error": "red"}
 _MOST_SLICES = 12
 
 
@@ -18,16 +18,15 @@ def show_report(report: Report, read: Callable[[str], bytes], examples: int = 3)
     for name, metric in report.metrics.items():
         rows.append((styled(name), *wording.figures(metric), ""))
         if name == report.metric:
-            worst_first = sorted(report.slices, key=lambda found: (not found.regressed, found.delta))
             rows += [
                 (f"  {clipped(found.name, 30)}", *wording.figures(found), styled("worse" * found.regressed, "red"))
-                for found in worst_first[:_MOST_SLICES]
+                for found in wording.worst_slices(report)[:_MOST_SLICES]
             ]
     table(rows, "  ")
     if len(report.slices) > _MOST_SLICES:
         say(f"    These are the worst of {len(report.slices):,} slices. --json has them all.")
     say()
-    say(f"  {len(report.cases.fixed):,} fixed, {len(report.cases.broken):,} broken")
+    say(f"  {wording.changes(report)}")
     for kind, found in report.changed_rows(read, examples).items():
         for row in found:
             label = styled(f"{kind:<6}", "red" if kind == "broken" else "green", bold=False)
@@ -37,4 +36,4 @@ def show_report(report: Report, read: Callable[[str], bytes], examples: int = 3)
     for remark in wording.remarks(report):
         say(f"  {remark}")
     say()
-    say(styled(f"{report.verdict.capitalize()}. ", _COLOURS[report.verdict]), report.reason)
+    say(styled(f"{report.verdict.capitalize()}. ", COLOURS[report.verdict]), report.reason)

@@ -24,6 +24,18 @@ def headings(report: Report) -> tuple[str, str, str, str]:
     return "Baseline", "Candidate", "Difference", f"{report.metrics[report.metric].confidence * 100:g}% interval"
 
 
+def verdict(word: str) -> str:
+    return "No verdict" if word == "error" else word.replace("_", " ").capitalize()
+
+
+def worst_slices(report: Report) -> list[SliceResult]:
+    return sorted(report.slices, key=lambda found: (not found.regressed, found.delta))
+
+
+def changes(report: Report) -> str:
+    return f"{len(report.cases.fixed):,} fixed, {len(report.cases.broken):,} broken"
+
+
 def effort(report: Report) -> str:
     usage, cases = report.usage, report.cases
     ran = counted(cases.total, "case")

@@ -1,0 +1,176 @@
+"""Keeping a ledger in step with the team's."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from pydantic import Field
+
+from forge.protocol.errors import Code, ForgeError
+from forge.protocol.records import Record
+from forge.workspace import git
+from forge.workspace.layout import LEDGER_REF
+from forge_evolution import publishing, recovery, switching
+from forge_evolution.audit import examine
+from forge_evolution.context import Context
+from forge_evolution.ledger import Command, Ledger, Transaction
+from forge_evolution.rebasing import rebase
+from forge_evolution.remote import SHARED_REF, LostRace, Remote
+
+ATTEMPTS = 12
+
+Result = TypeVar("Result")
+
+
+class Synchronized(Record):
+    remote: str
+    branch: str
+    head: str
+    received: int = 0
+    sent: int = 0
+    replayed: int = 0
+    conflicts: list[str] = Field(default_factory=list)
+    """Commands of this clone that the team's history has overtaken."""
+    kept_at: str | None = None
+    """The store's ref for the ledger that held them."""
+
+
+def pull(context: Context, remote: str | None = None) -> Synchronized:
+    """Verifies what is new on the remote, and replays this clone's unpushed work on top of it."""
+    with context.sharing_lock():
+        return take_in(context, _remote(context, remote))
+
+
+def push(context: Context, remote: str | None = None) -> Synchronized:
+    with context.sharing_lock():
+        return _exchange(context, _remote(context, remote))
+
+
+def refresh(context: Context) -> None:
+    """Pulls, if the ledger is shared."""
+    with context.store.lock():
+        if remote := Remote.of(context.workspace, context.store):
+            take_in(context, remote)
+
+
+def adopt(context: Context) -> int:
+    """Gives a new clone the team's ledger, if there is one, and counts its events."""
+    store = context.store
+    with store.lock():
+        remote = Remote(context.workspace, store, "origin")
+        if store.resolve(LEDGER_REF) or not remote.exists():
+            return 0
+        try:
+            return take_in(context, remote).received
+        except ForgeError as error:
+            # Working offline is harmless in a new workspace. In a clone, it could hide the team's releases.
+            if error.retryable and not git.answer(
+                context.workspace.root, "branch", "-r", "--list", f"*/{remote.branch}"
+            ):
+                return 0
+            raise
+
+
+def decide(context: Context, command: Command, act: Callable[[Transaction], Result]) -> Result:
+    """Runs a command that must hold for the whole team: on the remote's latest ledger, and again if it loses a race."""
+    store = context.store
+    with store.lock():
+        recovery.recover(store, context.clock())
+        if (remote := Remote.of(context.workspace, store)) is None:
+            return act(Transaction(store, command, context.clock(), context.shelf))
+        for _ in range(ATTEMPTS):
+            take_in(context, remote)
+            transaction = Transaction(store, command, context.clock(), context.shelf)
+            transaction.land = remote.push
+            try:
+                return act(transaction)
+            except LostRace:
+                continue
+            except ForgeError as error:
+                # A command that is refused still shares the Candidate, the report or the failure behind it.
+                if error.origin != "git":
+                    with suppress(ForgeError):
+                        _exchange(context, remote)
+                raise
+            finally:
+                _publish_what_overtook(context, remote, transaction)
+        raise LostRace(remote.name)
+
+
+def take_in(context: Context, remote: Remote) -> Synchronized:
+    """The caller holds the store's lock."""
+    store = remote.store
+    known, incoming, local = store.resolve(SHARED_REF), remote.fetch(), store.resolve(LEDGER_REF)
+    facts: dict[str, object] = {}
+    if incoming != known:
+        if incoming is None:
+            raise _refusal(remote, "The branch is gone.")
+        since = Ledger(store, known) if known else None
+        audit = examine(lambda: Ledger(store, incoming), since=since, shelved=False)
+        if not audit.ok:
+            raise _refusal(remote, audit.problems[0])
+        facts["received"] = audit.events - (since.events.head.seq if since else 0)
+        remote.remember(incoming)
+    if incoming and incoming != local and not (local and store.git.descendant_of(local, incoming)):
+        merged = incoming
+        if local and not store.git.descendant_of(incoming, local):
+            merged, facts["replayed"], conflicts = rebase(
+                Ledger(store, local), Ledger(store, incoming), context.clock()
+            )
+            if conflicts:
+                facts |= {"conflicts": conflicts, "kept_at": (kept := f"refs/forge/overtaken/{local}")}
+                store.swap(kept, store.resolve(kept), local)
+        store.swap(LEDGER_REF, local, merged)
+    if switching.intent_path(store).exists():
+        switching.resume(recovery.begin(store, context.clock()), pulled=True)
+    head = Ledger(store).events.head.hash
+    return Synchronized.model_validate({"remote": remote.name, "branch": remote.branch, "head": head, **facts})
+
+
+def _exchange(context: Context, remote: Remote) -> Synchronized:
+    store, taken = remote.store, []
+    for _ in range(ATTEMPTS):
+        taken.append(take_in(context, remote))
+        ledger, shared = Ledger(store), store.resolve(SHARED_REF)
+        if ledger.commit_id is None:
+            raise ForgeError(Code.VALIDATION, "The ledger is empty.", hint="Add a target first: see `forge status`.")
+        with suppress(LostRace):
+            if ledger.commit_id != shared:
+                remote.push(ledger.commit_id)
+            return taken[-1].model_copy(
+                update={
+                    "sent": ledger.events.head.seq - (Ledger(store, shared).events.head.seq if shared else 0),
+                    "received": sum(step.received for step in taken),
+                    "conflicts": [conflict for step in taken for conflict in step.conflicts],
+                    "kept_at": next((step.kept_at for step in taken if step.kept_at), None),
+                }
+            )
+    raise LostRace(remote.name)
+
+
+def _publish_what_overtook(context: Context, remote: Remote, transaction: Transaction) -> None:
+    """A teammate's later switch may have been published before ours was. Whoever writes last looks again."""
+    with suppress(ForgeError):
+        for target, (version, delivery) in transaction.published.items():
+            for _ in range(ATTEMPTS):
+                take_in(context, remote)
+                ledger = Ledger(remote.store)
+                if ledger.target(target).active.content_hash == version:
+                    break
+                version = publishing.announce(ledger, target, delivery).content_hash
+
+
+def _remote(context: Context, name: str | None) -> Remote:
+    usual = None if name else Remote.of(context.workspace, context.store)
+    return usual or Remote(context.workspace, context.store, name or "origin")
+
+
+def _refusal(remote: Remote, problem: str) -> ForgeError:
+    known = remote.store.resolve(SHARED_REF)
+    cure = f"git --git-dir={remote.store.path} push --force URL {known}:refs/heads/{remote.branch}"
+    return ForgeError(
+        Code.CONFLICT,
+        f"{remote.branch} on {remote.name} was rewritten, cut short or damaged, so it is refused. {problem}",
+        hint=f"Find out who changed it. {f'To put back what this clone last saw: {cure}' if known else ''}".strip(),
+        origin="git",
+    )

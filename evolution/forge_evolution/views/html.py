@@ -1,0 +1,100 @@
+"""The gate's report as one HTML file, with no script and nothing to fetch."""
+
+from importlib.resources import files
+from typing import Any
+
+from minijinja import Environment
+
+from forge.protocol.text import visible
+from forge_evolution.gate.outcome import Finding, Outcome
+from forge_evolution.records import short
+from forge_evolution.report import Report
+from forge_evolution.views import wording
+
+_MOST_EXAMPLES, _MOST_SLICES, _MOST_LINES, _MOST_CHARACTERS = 100, 100, 2000, 4000
+
+
+def render(outcome: Outcome) -> str:
+    page = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    targets = [_target(name, finding, outcome) for name, finding in outcome.changed.items()]
+    # The name's suffix is what turns escaping on.
+    return Environment(templates={"report.html": page}).render_template(
+        "report.html",
+        verdict=outcome.verdict,
+        title=wording.verdict(outcome.verdict),
+        base=short(outcome.base),
+        targets=targets,
+    )
+
+
+def _target(name: str, finding: Finding, outcome: Outcome) -> dict[str, Any]:
+    lines = finding.diff.split("\n")[:-1]
+    view: dict[str, Any] = {
+        "name": name,
+        "verdict": finding.verdict,
+        "title": wording.verdict(finding.verdict),
+        "reason": visible(finding.reason),
+        "notes": list(map(visible, [*finding.notes, *(wording.remarks(finding.report) if finding.report else ())])),
+        "diff": [_block(line) for line in lines[:_MOST_LINES] if not line.startswith(("diff --git", "index "))],
+        "more_lines": max(0, len(lines) - _MOST_LINES),
+    }
+    if report := finding.report:
+        view |= {"effort": wording.effort(report), "headings": wording.headings(report), **_plot(report)}
+        view["groups"] = [
+            {"kind": kind, "total": len(getattr(report.cases, kind)), "cases": list(map(_case, rows))}
+            for kind, rows in report.changed_rows(outcome.read, _MOST_EXAMPLES).items()
+        ]
+    return view
+
+
+def _plot(report: Report) -> dict[str, Any]:
+    """Each interval as percentages of one axis, which has 0 in its middle."""
+    results: list[tuple[str, Any, bool]] = []
+    for name, metric in report.metrics.items():
+        results.append((name, metric, False))
+        if name == report.metric:
+            results += [(found.name, found, True) for found in wording.worst_slices(report)[:_MOST_SLICES]]
+    rule, margin = report.thresholds["rule"], report.thresholds["margin"]
+    bar = {"improve": margin, "non_inferior": -margin}.get(rule)
+    reach = 1.08 * max(0.01, abs(bar or 0), *(abs(end) for _, result, _ in results for end in result.interval))
+
+    def place(value: float) -> float:
+        return round(50 + 50 * value / reach, 2)
+
+    rows = [
+        {
+            "name": visible(name),
+            "slice": is_slice,
+            "cases": result.cases,
+            "figures": wording.figures(result),
+            "tone": "worse" if result.interval[1] < 0 else "better" if result.interval[0] > 0 else "even",
+            "regressed": is_slice and result.regressed,
+            "ends": [place(end) for end in result.interval],
+            "point": place(result.delta),
+            "bar": place(bar) if bar is not None and name == report.metric and not is_slice else None,
+        }
+        for name, result, is_slice in results
+    ]
+    return {
+        "rows": rows,
+        "bar": None if bar is None else wording.points(bar),
+        "more_slices": max(0, len(report.slices) - _MOST_SLICES),
+    }
+
+
+def _case(row: dict[str, Any]) -> dict[str, Any]:
+    values = [
+        (visible(key), _block(wording.as_text(value)))
+        for key, value in row.get("values", {}).items()
+        if value != row["case"]
+    ]
+    sides = [
+        {"text": _block(wording.outcome(row[side])), "notes": list(map(_block, row[side].get("notes", {}).values()))}
+        for side in ("baseline", "candidate")
+    ]
+    return {"id": visible(row["case"]), "columns": values, "sides": sides}
+
+
+def _block(text: str) -> str:
+    shown = "\n".join(map(visible, text[:_MOST_CHARACTERS].split("\n")))
+    return shown + "…" * (len(text) > _MOST_CHARACTERS)
