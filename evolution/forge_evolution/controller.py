@@ -16,6 +16,7 @@ from forge_evolution import (
 )
 from forge_evolution.context import Context
 from forge_evolution.gate import check
+from forge_evolution.promptfoo import importer
 
 
 class Controller(Context):
@@ -23,6 +24,7 @@ class Controller(Context):
 
     init = targets.init
     add_target = onboarding.add_target
+    import_promptfoo = importer.import_promptfoo
     status = status.status
     export = exports.export
 

@@ -40,7 +40,8 @@ class _PlaceFeed:
 
     def __call__(self) -> tuple[Pointer, Files] | None:
         place = self._place
-        data = place.read(self._pointer) or b""
+        if (data := place.read(self._pointer)) is None:
+            raise ForgeError(Code.STORAGE_ERROR, f"{place.url}/{self._pointer} is gone.")
         if data == self._seen:
             return None
         pointer = Pointer.from_bytes(data, f"{place.url}/{self._pointer}")

@@ -3,6 +3,7 @@
 uv run python -m tests.benchmarks.active
 """
 
+import logging
 import tempfile
 import timeit
 from pathlib import Path
@@ -29,6 +30,8 @@ def measure(folder, name, text):
 
 
 if __name__ == "__main__":
+    # The followers would report the removal of the scratch folder.
+    logging.disable()
     conversation = (SUITES / "triage/versions/better.yaml").read_text()
     with tempfile.TemporaryDirectory() as top:
         for name, text in (
