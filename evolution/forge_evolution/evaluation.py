@@ -18,7 +18,7 @@ from forge_evolution.ledger import Command, Transaction
 from forge_evolution.lifecycle import TRANSITIONS, Stage
 from forge_evolution.records import Attempt, Candidate, short
 from forge_evolution.report import Report, read_report
-from forge_evolution.running.job import InvalidCandidate, Job, Options
+from forge_evolution.running.job import BASELINE, InvalidCandidate, Job, Options
 from forge_evolution.statistics.decision import Verdict
 
 
@@ -60,6 +60,7 @@ def evaluate(
                 started=transaction.now,
                 keep=artifacts.put_large,
                 progress=progress,
+                prompts={BASELINE: transaction.target(judge.name).active.prompt},
             )
             transaction.emit("evaluation.started", proposal.target_ref, state.id, run=job.run)
             transaction.commit()

@@ -9,11 +9,12 @@ from forge.protocol.files import content_hash
 from forge.protocol.records import Record
 from forge.workspace import git
 from forge.workspace.sources import commit_files, working_files
-from forge_evolution import candidates, evaluation, promotion, sharing, targets
+from forge_evolution import candidates, evaluation, exports, promotion, sharing, targets
 from forge_evolution.context import Context
 from forge_evolution.judge import Judge
 from forge_evolution.lifecycle import OPEN, PROMOTABLE, Stage
 from forge_evolution.records import CandidateState, short
+from forge_evolution.rollback import revert_command
 from forge_evolution.running.job import Options
 from forge_evolution.status import RECENT_CANDIDATES
 
@@ -49,11 +50,14 @@ def release(
 def _advance(context: Context, name: str, options: Options | None, progress: Progress) -> Step:
     workspace, target = context.workspace, context.ledger().target(name)
     merged = content_hash(commit_files(workspace.root, "HEAD")(workspace.config().target(name).paths))
+    if workspace.config().target(name).publish:
+        # The URL may be new, or an earlier run may have failed to reach it.
+        exports.publish(context, name)
     if merged == target.active.content_hash:
         return Step(outcome="unchanged", message=f"Version {short(merged)} is active.")
     if merged in target.withdrawn:
         message = f"The branch holds version {short(merged)}, which was rolled back."
-        return Step(outcome="held", message=message, next=f"forge export {name} . && git commit -a")
+        return Step(outcome="held", message=message, next=revert_command(name))
     if any(release.content_hash == merged for release in target.releases):
         # Someone has promoted from a clone and not merged yet. Releasing the branch would undo that.
         message = f"The branch holds version {short(merged)}, which is older than the active one."

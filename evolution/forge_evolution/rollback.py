@@ -2,7 +2,7 @@
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.records import Record
-from forge.workspace.layout import Workspace
+from forge.workspace.layout import LOCAL_STORE, Workspace
 from forge_evolution import sharing, switching
 from forge_evolution.candidates import require_text
 from forge_evolution.context import Capability, Context
@@ -77,6 +77,7 @@ def withdraw(
         content_hash=destination.content_hash,
         previous=unfinished or active.content_hash,
         automatic=automatic,
+        revert=None if workspace.store_path == workspace.root / LOCAL_STORE else revert_command(target),
     )
     delivery = Delivery.for_rollback(workspace, state)
     switch = switching.commit(transaction, workspace.root, switch, delivery, is_rollback=True, result=guarded)
@@ -84,6 +85,10 @@ def withdraw(
         what = "applications have not been told" if switch.unpublished else "the files did not follow"
         raise degraded(target, f"Version {short(switch.content_hash)} is active, but {what}. {failure}")
     return switch
+
+
+def revert_command(target: str) -> str:
+    return f"forge export {target} ., then commit those files"
 
 
 def _steps_back(state: TargetState, to: str | None) -> int:

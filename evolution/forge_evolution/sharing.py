@@ -15,7 +15,7 @@ from forge_evolution.audit import examine
 from forge_evolution.context import Context
 from forge_evolution.ledger import Command, Ledger, Transaction
 from forge_evolution.rebasing import rebase
-from forge_evolution.remote import SHARED_REF, LostRace, Remote
+from forge_evolution.remote import SHARED_REF, LostRace, Remote, is_shared
 
 ATTEMPTS = 12
 
@@ -46,29 +46,28 @@ def push(context: Context, remote: str | None = None) -> Synchronized:
         return _exchange(context, _remote(context, remote))
 
 
-def refresh(context: Context) -> None:
-    """Pulls, if the ledger is shared."""
+def refresh(context: Context) -> int:
+    """Pulls if the team has a ledger, and counts the events that came."""
     with context.store.lock():
-        if remote := Remote.of(context.workspace, context.store):
-            take_in(context, remote)
+        found = _catch_up(context)
+        return found[1].received if found else 0
 
 
-def adopt(context: Context) -> int:
-    """Gives a new clone the team's ledger, if there is one, and counts its events."""
-    store = context.store
-    with store.lock():
-        remote = Remote(context.workspace, store, "origin")
-        if store.resolve(LEDGER_REF) or not remote.exists():
-            return 0
-        try:
-            return take_in(context, remote).received
-        except ForgeError as error:
-            # Working offline is harmless in a new workspace. In a clone, it could hide the team's releases.
-            if error.retryable and not git.answer(
-                context.workspace.root, "branch", "-r", "--list", f"*/{remote.branch}"
-            ):
-                return 0
-            raise
+def _catch_up(context: Context) -> tuple[Remote, Synchronized] | None:
+    """CI or a teammate may have shared a ledger that this clone has not met, so `origin` is always asked."""
+    if remote := Remote.of(context.workspace, context.store):
+        return remote, take_in(context, remote)
+    remote = Remote(context.workspace, context.store, "origin")
+    if not remote.exists():
+        return None
+    try:
+        taken = take_in(context, remote)
+    except ForgeError as error:
+        # Offline, someone who works alone may go on. A clone that git knows to have a team may not.
+        if error.retryable and not git.answer(context.workspace.root, "branch", "-r", "--list", f"*/{remote.branch}"):
+            return None
+        raise
+    return (remote, taken) if is_shared(context.store) else None
 
 
 def decide(context: Context, command: Command, act: Callable[[Transaction], Result]) -> Result:
@@ -76,10 +75,16 @@ def decide(context: Context, command: Command, act: Callable[[Transaction], Resu
     store = context.store
     with store.lock():
         recovery.recover(store, context.clock())
-        if (remote := Remote.of(context.workspace, store)) is None:
+        if (found := _catch_up(context)) is None:
             return act(Transaction(store, command, context.clock(), context.shelf))
-        for _ in range(ATTEMPTS):
-            take_in(context, remote)
+        remote, taken = found
+        if taken.conflicts:
+            message = f"The team's ledger has overtaken this clone's: {taken.conflicts[0]}"
+            hint = f"Yours is kept in the store, at {taken.kept_at}. See `forge status`, then run this again."
+            raise ForgeError(Code.CONFLICT, message, hint=hint, details={"conflicts": taken.conflicts})
+        for attempt in range(ATTEMPTS):
+            if attempt:
+                take_in(context, remote)
             transaction = Transaction(store, command, context.clock(), context.shelf)
             transaction.land = remote.push
             try:
@@ -121,6 +126,8 @@ def take_in(context: Context, remote: Remote) -> Synchronized:
                 facts |= {"conflicts": conflicts, "kept_at": (kept := f"refs/forge/overtaken/{local}")}
                 store.swap(kept, store.resolve(kept), local)
         store.swap(LEDGER_REF, local, merged)
+        if local and facts.get("conflicts"):
+            _publish_the_teams_versions(context, Ledger(store, local), Ledger(store))
     if switching.intent_path(store).exists():
         switching.resume(recovery.begin(store, context.clock()), pulled=True)
     head = Ledger(store).events.head.hash
@@ -158,6 +165,20 @@ def _publish_what_overtook(context: Context, remote: Remote, transaction: Transa
                 if ledger.target(target).active.content_hash == version:
                     break
                 version = publishing.announce(ledger, target, delivery).content_hash
+
+
+def _publish_the_teams_versions(context: Context, overtaken: Ledger, team: Ledger) -> None:
+    """A switch that lost has been published all the same, and applications must not be left on it."""
+    for old in map(overtaken.target, overtaken.target_names()):
+        if old.publish and old.active != team.target(old.name).active:
+            try:
+                publishing.announce(team, old.name, publishing.Delivery.for_rollback(context.workspace, old))
+            except ForgeError as error:
+                error.retryable, error.hint = (
+                    False,
+                    f"Applications may be on a version that lost: forge publish {old.name}",
+                )
+                raise
 
 
 def _remote(context: Context, name: str | None) -> Remote:

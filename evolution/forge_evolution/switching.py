@@ -31,6 +31,8 @@ class Switch(Record):
     content_hash: str
     previous: str
     automatic: bool = False
+    revert: str | None = None
+    """How to take a withdrawn version off a branch."""
     published: str | None = None
     unpublished: str | None = None
     """Why applications could not be told."""

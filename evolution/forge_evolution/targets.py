@@ -31,7 +31,7 @@ def init(context: Context, *, command_id: str | None = None) -> Initialized:
     context.require(Capability.REGISTER)
     workspace = context.adopt_folder()
     created = lay_out(workspace, template("forge.toml", ".gitignore", "policies/default.toml"))
-    adopted = sharing.adopt(context)
+    adopted = sharing.refresh(context)
     with context.transaction(context.command(Capability.REGISTER, command_id)) as transaction:
         if earlier := transaction.earlier_result():
             return Initialized.model_validate(earlier)

@@ -47,7 +47,7 @@ def test_a_change_cannot_loosen_its_own_judge(project, edit):
         }[edit]
         project.edit(path, old, new)
         said = project.forge("gate", "--base", "HEAD", status=1).stdout
-        assert ("removes the target" if edit in ("target", "name") else "The judge was edited") in said
+        assert ("removes the target" if edit == "target" else "The judge was edited") in said
         assert not other.requests
     assert not project.api().workspace.store_path.exists()
 
@@ -74,6 +74,27 @@ def test_a_renamed_prompt_is_still_judged(project, prompt, verdict):
     (project.root / PROMPT).unlink()
     project.write({"new.md": prompt})
     assert finding(project).verdict == verdict.replace("unchanged", "not_evaluated")
+
+
+def test_a_target_that_is_renamed_with_its_file_is_still_judged(project):
+    committed(project, paths=[PROMPT]).edit(CONFIG, PROMPT, "new.md")
+    project.edit(CONFIG, "targets.triage", "targets.other")
+    (project.root / PROMPT).unlink()
+    project.write({"new.md": POOR})
+    assert project.api().gate("HEAD").verdict == "rejected"
+
+
+def test_each_side_is_judged_on_the_file_that_it_serves(project):
+    project.create(prompt=GOOD, policy='rule = "no_new_failures"\n', paths=[PROMPT]).commit()
+    project.edit(CONFIG, f'"{PROMPT}"', f'"prompts/v2.md", "{PROMPT}"')
+    project.write({"prompts/v2.md": POOR})
+    assert finding(project).verdict == "rejected"
+    assert project.evaluate(None).metrics["accuracy"].baseline == 1
+
+
+def test_a_new_publish_url_is_pointed_out(project):
+    committed(project).edit(CONFIG, "paths =", 'publish = "elsewhere"\npaths =')
+    assert "`publish`" in finding(project).reason
 
 
 def test_a_change_cannot_point_its_target_at_a_decoy_or_at_the_answers(project):

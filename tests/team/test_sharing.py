@@ -41,13 +41,24 @@ def test_unpushed_work_is_replayed_on_the_teams_history(team):
     assert second.api().verify().ok
 
 
-def test_a_promotion_from_before_sharing_that_lost_is_a_conflict_and_is_kept(team):
-    first = team.start(shared=False)
+def test_a_clone_from_before_sharing_cannot_promote_behind_the_teams_back(team):
+    first, second = team.start(shared=False), team.clone("second")
+    candidate = first.qualified()
+    second.release(OTHER)
+    second.api().push()
+    first.forge("promote", candidate, "--approve", status=4)
+    assert first.active() == second.active()
+    assert first.api().rollback("triage", "bad").previous == second.active()
+
+
+def test_a_promotion_from_before_sharing_that_lost_is_a_conflict_and_is_kept(team, tmp_path):
+    first = team.start(shared=False, target=f'publish = "{tmp_path}/out"')
     second = team.clone("second")
-    lost = second.release(OTHER).candidate_id
     first.release()
+    lost = second.release(OTHER).candidate_id
     first.api().push()
     pulled = second.json("pull", status=4)
+    assert first.active() in (tmp_path / "out/triage/active.json").read_text()
     assert "candidate.promoted" in pulled["conflicts"][0]
     assert git(second.api().store.path, "rev-parse", pulled["kept_at"])
     assert (second.active(), second.state(lost), second.read()) == (first.active(), "qualified", OTHER)

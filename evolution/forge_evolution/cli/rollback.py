@@ -31,4 +31,5 @@ def rollback(
 def show_rolled_back(switch: Switch) -> None:
     say(styled("Rolled back.", "green"))
     show_switch(switch)
-    say(f"If your main branch holds the withdrawn text, revert it: forge export {switch.target} . && git commit -a")
+    if switch.revert:
+        say(f"If your main branch holds the withdrawn text, revert it: {switch.revert}")

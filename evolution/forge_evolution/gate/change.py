@@ -22,10 +22,21 @@ class Change:
         self.config = parse_toml(Config, file.data, f"{CONFIG_FILE} in {base}") if file else Config()
         self.new_config = workspace.config()
 
+    def successor(self, name: str) -> str | None:
+        """What a target of the base is called in the change. One that goes while another comes may be renamed."""
+        if name in self.new_config.targets:
+            return name
+        added = {key: target for key, target in self.new_config.targets.items() if key not in self.config.targets}
+        heirs = [key for key, target in added.items() if target.suite == self.config.target(name).suite] or list(added)
+        if len(heirs) > 1:
+            message = f"This change removes '{name}' and adds {', '.join(heirs)}, so it is unclear what replaces it."
+            raise ForgeError(Code.VALIDATION, message, hint="Make those separate changes.")
+        return next(iter(heirs), None)
+
     def versions(self, name: str) -> tuple[Files, Files]:
         """A target's files in the base and in the change, which may have moved them."""
         old_paths = self.config.target(name).paths
-        paths = self.new_config.targets[name].paths if name in self.new_config.targets else old_paths
+        paths = self.new_config.target(heir).paths if (heir := self.successor(name)) else old_paths
         old, new = self.before(old_paths), self.after(paths)
         if paths != old_paths:
             left = {path: file for path, file in self.after(old_paths).items() if path not in new}
@@ -34,11 +45,10 @@ class Change:
                 raise ForgeError(Code.VALIDATION, message, hint="Make those two separate changes.")
         return old, new
 
-    def judge_changes(self, judge: Judge | None, name: str) -> list[str]:
-        """Raises ForgeError if the change leaves the target with no usable judge."""
-        new = Judge(name, self.new_config, self.after)
-        paths = changed_paths(judge.files if judge else {}, new.files)
-        return [CONFIG_FILE if path == SETTINGS_FILE else path for path in paths]
+    def delivery_changes(self, name: str, heir: str) -> list[str]:
+        old, new = self.config.target(name), self.new_config.target(heir)
+        keys = [key for key in ("publish", "observations") if getattr(old, key) != getattr(new, key)]
+        return keys + ["artifacts"] * (self.config.artifacts != self.new_config.artifacts)
 
     def require_untouched(self, judge: Judge) -> None:
         """Some things that a run reads are not frozen, so they would come from the change."""
@@ -61,6 +71,11 @@ class Change:
                     f"This change edits {path}, which the suite of '{judge.name}' reads without freezing it.",
                     hint="Make that a change of its own, or list it under runner.files instead.",
                 )
+
+
+def judge_changes(old: Judge | None, new: Judge) -> list[str]:
+    paths = changed_paths(old.files if old else {}, new.files)
+    return [CONFIG_FILE if path == SETTINGS_FILE else path for path in paths]
 
 
 def under_old_name(old: Files, new: Files) -> Files:

@@ -12,17 +12,19 @@ from forge.protocol.events import new_id
 from forge.protocol.files import Files, content_hash
 from forge.store.content import Artifact
 from forge.store.repository import Store
+from forge.workspace.config import Config
+from forge.workspace.sources import Source
 from forge_evolution.audit import verify_evidence
 from forge_evolution.candidates import create_command, read_target
 from forge_evolution.context import Capability, Context
 from forge_evolution.diffs import unified
-from forge_evolution.gate.change import Change, under_old_name
+from forge_evolution.gate.change import Change, judge_changes, under_old_name
 from forge_evolution.gate.outcome import Finding, Outcome
 from forge_evolution.judge import Judge
 from forge_evolution.ledger import Ledger
 from forge_evolution.records import Attempts, short
 from forge_evolution.remote import Remote
-from forge_evolution.running.job import InvalidCandidate, Job, Options
+from forge_evolution.running.job import BASELINE, CANDIDATE, InvalidCandidate, Job, Options
 
 
 def gate(
@@ -56,57 +58,61 @@ class _Check(ExitStack):
         self.artifacts: dict[str, bytes] = {}
 
     def target(self, name: str) -> Finding:
-        change, finding, judge = self._change, Finding(), None
+        change, finding = self._change, Finding()
         try:
             if name in change.config.targets:
-                judge = self._judge_files(name, finding)
+                self._compare(name, finding)
             else:
                 read_target(
                     change.workspace, change.new_config, Judge(name, change.new_config, change.after), change.after
                 )
                 finding.conclude("not_evaluated", "It is new, so there is nothing to compare it with yet.")
-                return finding
         except ForgeError as error:
-            finding.fail(error)
-            return finding
-        try:
-            self._note_judge(name, judge, finding)
-        except ForgeError as error:
-            error.message = f"This change leaves '{name}' with a judge that cannot be used. {error.message}"
             finding.fail(error)
         return finding
 
-    def _judge_files(self, name: str, finding: Finding) -> Judge | None:
+    def _compare(self, name: str, finding: Finding) -> None:
         change = self._change
-        old, new = change.versions(name)
-        if not new and name not in change.new_config.targets:
-            return None
-        edited = under_old_name(old, new) != old
-        try:
-            judge = Judge(name, change.config, change.before)
-        except ForgeError as error:
-            if not edited:
-                return None
-            message = f"The base commit's judge cannot be used. {error.message}"
-            raise ForgeError(error.code, message, hint="Repair it in a change of its own.") from None
-        if edited:
+        heir, (old, new) = change.successor(name), change.versions(name)
+        judge, trouble = _attempt(name, change.config, change.before)
+        new_judge, new_trouble = _attempt(heir, change.new_config, change.after) if heir else (None, None)
+        # Which file is the prompt is part of what an application gets, so the change decides it and is judged on it.
+        served = new_judge.released_prompt(new) if new_judge and len(new) > 1 else None
+        switched = judge is not None and served not in (None, judge.released_prompt(old))
+        if (under_old_name(old, new) != old or switched) and (new or heir):
+            if judge is None:
+                message = f"The base commit's judge cannot be used. {trouble}"
+                raise ForgeError(Code.VALIDATION, message, hint="Repair it in a change of its own.")
             read_target(change.workspace, change.config, judge, lambda _: new)
-            self._evaluate(judge, old, new, finding)
-        return judge
+            self._evaluate(judge, old, new, served, finding)
 
-    def _evaluate(self, judge: Judge, old: Files, new: Files, finding: Finding) -> None:
-        baseline, attempts = old, Attempts()
+        if heir is None:
+            return finding.mention("This change removes the target, so later edits of its files will not be checked.")
+        if heir != name:
+            finding.mention(f"It is taken as renamed to '{heir}'. If they are unrelated, make two separate changes.")
+        if new_judge is None:
+            raise ForgeError(
+                Code.VALIDATION, f"This change leaves '{heir}' with a judge that cannot be used. {new_trouble}"
+            )
+        _note_judge(name, judge_changes(judge, new_judge), finding)
+        for key in change.delivery_changes(name, heir):
+            finding.mention(f"This change edits the `{key}` URL, which no evaluation checks.")
+        return None
+
+    def _evaluate(self, judge: Judge, old: Files, new: Files, served: str | None, finding: Finding) -> None:
+        baseline, attempts, released = old, Attempts(), judge.released_prompt(old)
         if (ledger := self._shared) and judge.name in ledger.target_names():
             verify_evidence(ledger, judge.name, content := content_hash(new))
             state, attempts = ledger.target(judge.name), ledger.attempts(content)
             baseline, finding.baseline = ledger.revisions.get(state.active.content_hash), "active"
+            released = state.active.prompt
             if baseline != old:
                 version = short(state.active.content_hash)
                 finding.notes.append(f"It is compared with the active version, {version}, not the base commit's files.")
             if content in state.withdrawn:
                 finding.notes.append("This content was rolled back before, so only a person can promote it.")
         finding.diff = unified(baseline, new)
-        if new == baseline:
+        if new == baseline and served in (None, released):
             return finding.conclude("qualified", "It is the active version.")
         self._change.require_untouched(judge)
         _require_keys(judge)
@@ -121,6 +127,7 @@ class _Check(ExitStack):
             started=self._context.clock(),
             keep=self._keep,
             progress=self._progress,
+            prompts={BASELINE: released, CANDIDATE: served},
         )
         from forge_evolution.running.engine import compare
 
@@ -129,24 +136,6 @@ class _Check(ExitStack):
         except InvalidCandidate as error:
             return finding.conclude("rejected", error.message)
         return finding.conclude(report.verdict.value, report.reason)
-
-    def _note_judge(self, name: str, judge: Judge | None, finding: Finding) -> None:
-        evaluated = finding.verdict != "unchanged"
-        if name not in self._change.new_config.targets:
-            removed = "This change removes the target, so later edits of its files will not be checked."
-            return finding.notes.append(removed) if evaluated else finding.conclude("not_evaluated", removed)
-        finding.judge_changes = self._change.judge_changes(judge, name)
-        if not finding.judge_changes:
-            return None
-        edited = f"The judge was edited ({', '.join(finding.judge_changes[:10])})."
-        if evaluated:
-            return finding.notes.append(f"{edited} This verdict is from the base commit's judge, without those edits.")
-        return finding.conclude(
-            "not_evaluated",
-            f"{edited} Nothing was evaluated, because the target's files are the same. The new judge applies to the "
-            f"next change: {create_command(name)}. To evaluate another model or its parameters, put them in a file "
-            'of their own and make that a target of kind = "provider".',
-        )
 
     @cached_property
     def _shared(self) -> Ledger | None:
@@ -159,6 +148,27 @@ class _Check(ExitStack):
         artifact = Artifact.of(data, media_type)
         self.artifacts[artifact.hash] = data
         return artifact
+
+
+def _attempt(name: str, config: Config, source: Source) -> tuple[Judge | None, str | None]:
+    """A broken judge matters only if it is needed, so that a change can repair one."""
+    try:
+        return Judge(name, config, source), None
+    except ForgeError as error:
+        return None, f"{error.message} {error.hint or ''}".strip()
+
+
+def _note_judge(name: str, changes: list[str], finding: Finding) -> None:
+    finding.judge_changes = changes
+    edited = f"The judge was edited ({', '.join(changes[:10])})."
+    if changes and finding.verdict not in ("unchanged", "not_evaluated"):
+        finding.mention(f"{edited} This verdict is from the base commit's judge, without those edits.")
+    elif changes:
+        finding.mention(
+            f"{edited} Nothing was evaluated, because the target's files are the same. The new judge applies to the "
+            f"next change: {create_command(name)}. To evaluate another model or its parameters, put them in a file "
+            'of their own and make that a target of kind = "provider".'
+        )
 
 
 def _require_keys(judge: Judge) -> None:

@@ -25,6 +25,10 @@ class Finding:
     def conclude(self, verdict: Status, reason: str) -> None:
         self.verdict, self.reason = verdict, reason
 
+    def mention(self, change: str) -> None:
+        """Something that changed and was not evaluated."""
+        self.conclude("not_evaluated", change) if self.verdict == "unchanged" else self.notes.append(change)
+
     def fail(self, error: ForgeError) -> None:
         text = f"{error.message} {error.hint or ''}".strip()
         if self.verdict in ("rejected", "error"):

@@ -138,7 +138,7 @@ async def _runners(
     judge, settings = job.judge, job.judge.suite.runner
     names = {side: job.provider_name(side) for side in sides}
     if settings.type == "prompt":
-        return {side: PromptRunner(bench, judge, job.files(side), models, names[side] or "", side) for side in sides}
+        return {side: PromptRunner(bench, job, models, side) for side in sides}
     from forge.providers.gateway import Gateway
     from forge_evolution.running.programs import ProgramRunner
 

@@ -1,7 +1,7 @@
 """What is to be evaluated, and how."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
@@ -40,6 +40,8 @@ class Job:
     """Stores an artifact, given its media type."""
     progress: Callable[[int, int], None]
     """Told the trials done, and the most that there may be."""
+    prompts: Mapping[str, str | None] = field(default_factory=dict)
+    """The file that a side serves, where that may not be the one that the judge names."""
 
     def files(self, side: str) -> Files:
         return self.baseline if side == BASELINE else self.candidate

@@ -9,12 +9,14 @@ from forge.providers import Models
 from forge.workers.worker import PACKAGE, Answer, Function, Worker
 from forge_evolution.judge import Judge
 from forge_evolution.running.bench import Bench
+from forge_evolution.running.job import Job
 from forge_evolution.running.runner import Output
 
 
 class PromptRunner:
-    def __init__(self, bench: Bench, judge: Judge, files: Files, models: Models, provider: str, side: str) -> None:
-        self._renderer = renderer(bench, judge, {**judge.runner_files, **files})
+    def __init__(self, bench: Bench, job: Job, models: Models, side: str) -> None:
+        files, provider = {**job.judge.runner_files, **job.files(side)}, job.provider_name(side) or ""
+        self._renderer = renderer(bench, job.judge, files, job.prompts.get(side))
         self._models, self._provider, self._side = models, provider, side
         self.lanes = models.config(models.config(provider).record or provider).concurrency
 
@@ -26,8 +28,8 @@ class PromptRunner:
         return Output(reply.text, None, reply.seconds, (reply,))
 
 
-def renderer(bench: Bench, judge: Judge, files: Files) -> Worker:
-    if (path := judge.prompt_file(files)) is None:
+def renderer(bench: Bench, judge: Judge, files: Files, path: str | None = None) -> Worker:
+    if (path := path or judge.prompt_file(files)) is None:
         raise ForgeError(
             Code.VALIDATION,
             f"The target '{judge.name}' has {len(files)} files, and {judge.suite_file} names none as the prompt.",

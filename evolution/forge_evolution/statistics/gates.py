@@ -58,7 +58,7 @@ class Bar(NamedTuple):
     def finding(self) -> Finding:
         sample, (passed, futile) = self.sample, self.outcome()
         if self.height < 0:
-            goal = f"a loss of less than {_points(-self.height)}"
+            goal = f"that any loss is less than {_points(-self.height)}"
             missed = f"a loss of more than the {_points(-self.height)} allowed"
         elif self.height > 0:
             goal = f"a gain of more than {_points(self.height)}"

@@ -79,7 +79,7 @@ def _prose(text: str) -> str:
     """A sentence may quote an output or a file name. Any word that a host could act on is set as code."""
     words = visible(clipped(text, 2000)).split(" ")
     plain = re.compile(r"""[('"]?([^\W_]+(['-][^\W_]+)*|[+-]?\d[\d.,]*%?)?['")]*[.,:;?]?""")
-    return " ".join(_escape(word) if plain.fullmatch(word) else _code(word, 2000) for word in words)
+    return " ".join(word if plain.fullmatch(word) else _code(word, 2000) for word in words)
 
 
 def _escape(text: str) -> str:
