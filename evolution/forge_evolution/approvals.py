@@ -48,6 +48,7 @@ def requirement(
         f"the change is risk level {state.candidate.risk_level}": state.candidate.risk_level != "L0",
         "the judge has changed since the last release": not _only_adds_cases(recorded, judge),
         "this content was rolled back before": state.candidate.content_hash in target.withdrawn,
+        "this content was denied before": state.candidate.content_hash in target.denied,
         "the active version could not run": report.baseline_broken,
         "the evaluation cannot be reproduced": bool(report.non_reproducible)
         and not all(policy.auto_promote_non_reproducible for policy in policies),

@@ -13,7 +13,7 @@ from forge.workspace.sources import read_folder, working_files
 from forge_evolution import sharing
 from forge_evolution.context import Capability, Context
 from forge_evolution.ledger import Transaction
-from forge_evolution.publishing import Delivery, announce, pointer_to
+from forge_evolution.publishing import announce, configured, in_force, located, pointer_to, record
 
 
 class Export(Record):
@@ -51,7 +51,7 @@ def export(context: Context, target: str, folder: str | Path, *, force: bool = F
         raise ForgeError(Code.CONFLICT, message, hint="Remove it, or export to an empty folder.")
     if not in_workspace:
         marker.parent.mkdir(exist_ok=True)
-        replace_file(marker, pointer_to(state, files, Delivery.of(context.workspace, target).observations).to_bytes())
+        replace_file(marker, pointer_to(state, files, in_force(context.workspace, state).observations).to_bytes())
     return Export(
         target=target,
         content_hash=state.active.content_hash,
@@ -61,16 +61,20 @@ def export(context: Context, target: str, folder: str | Path, *, force: bool = F
     )
 
 
-def publish(context: Context, target: str) -> Pointer:
-    """Promotions and rollbacks do this themselves. It is for a new URL, or one that could not be reached then."""
-    delivery = Delivery.of(context.workspace, target)
-    if not delivery.publish:
-        hint = f'Add publish = "URL" under [targets.{target}] in .pulsing/forge.toml.'
-        raise ForgeError(Code.VALIDATION, f"'{target}' has nowhere to be published.", hint=hint)
+def publish(context: Context, target: str, *, stop: bool = False) -> Pointer:
+    """Publishes to the configured URL, as every later switch will. With `stop`, none will."""
+    delivery = configured(context.workspace, target)
+    if bool(delivery.publish) == stop:
+        message = f"'{target}' {'still has a' if stop else 'has no'} `publish` URL."
+        hint = f"{'Remove' if stop else 'Add'} it under [targets.{target}] in .pulsing/forge.toml."
+        raise ForgeError(Code.VALIDATION, message, hint=hint)
+    place = located(context.workspace, delivery)
 
     def act(transaction: Transaction) -> Pointer:
-        pointer = announce(transaction, target, delivery)
-        transaction.published[target] = pointer.content_hash, delivery
+        pointer = announce(transaction, target, place)
+        transaction.published[target] = pointer.content_hash, place
+        record(transaction, target, delivery)
+        transaction.commit()
         return pointer
 
     return sharing.decide(context, context.command(Capability.PUBLISH, None), act)

@@ -3,9 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from contextlib import contextmanager
 from pathlib import Path
 
 from blake3 import blake3
@@ -18,20 +18,27 @@ from forge.protocol.records import Record
 from forge.protocol.text import counted
 from forge.workspace.places import Place
 from forge_evolution import guards
-from forge_evolution.cases import Case, read_cases
+from forge_evolution.cases import Case, CaseTable, read_cases
 from forge_evolution.cases.columns import column_key
 from forge_evolution.records import Histogram, Window
 
 FORMAT = 1
-_READERS = 8
+_READERS, _READ_AHEAD = 8, 64
 
 
 class Prefix(Record):
-    """The first rows of a file, which may have grown since."""
+    """The first rows of a file that are from one version. The file may have grown since."""
 
     file: str
     rows: int
     hash: str
+
+    @classmethod
+    def of(cls, file: str, rows: Sequence[Case]) -> "Prefix":
+        hasher = blake3()
+        for row in rows:
+            hasher.update(json.dumps(row.values, sort_keys=True).encode())
+        return cls(file=file, rows=len(rows), hash=hasher.hexdigest())
 
 
 class Sources(Record):
@@ -41,18 +48,17 @@ class Sources(Record):
 
 
 class ResultFile:
-    def __init__(self, path: Path, shown: str, version: str | None) -> None:
+    def __init__(self, path: Path, root: Path, version: str | None) -> None:
+        name = str(path.relative_to(root) if path.is_relative_to(root) else path)
         if not path.is_file():
-            raise ForgeError(Code.VALIDATION, f"{shown} is not a file.", hint="Check the path.")
-        self.name, self._version = path.name, version
-        self.table = read_cases(path.read_bytes(), shown)
+            raise ForgeError(Code.VALIDATION, f"{name} is not a file.", hint="Check the path.")
+        data = path.read_bytes()
+        if path.suffix.lower() in (".jsonl", ".ndjson") and not data.rstrip(b" \t").endswith((b"\n", b"\r", b"}")):
+            # An application is still writing the last line.
+            data = data[: data.rfind(b"\n") + 1]
+        self._version = version
+        self.table = read_cases(data, name, with_ids=False) if data.strip() else CaseTable(name, (), [])
         self.columns = {column_key(column): column for column in self.table.columns}
-
-    def prefix(self, rows: int) -> Prefix:
-        hasher = blake3()
-        for case in islice(self.table.cases, rows):
-            hasher.update(json.dumps(case.values, sort_keys=True).encode())
-        return Prefix(file=self.name, rows=rows, hash=hasher.hexdigest())
 
     def version_of(self, case: Case) -> str:
         named = str(case.values.get(self.columns.get("version", "")) or self._version or "").strip().lower()
@@ -71,8 +77,8 @@ class ResultFile:
             if value is None or not (text := str(value).strip().lower()):
                 continue
             text = {"true": "1", "false": "0"}.get(text, text.replace(",", "."))
-            if not re.fullmatch(r"\d*\.?\d+(e-\d+)?", text, re.ASCII) or float(text) > 1:
-                hint = "A score is a number from 0 to 1, true or false. Nothing was counted."
+            if not re.fullmatch(r"\d*\.?\d+(e[-+]?\d+)?", text, re.ASCII) or float(text) > 1:
+                hint = "A score is a number from 0 to 1, true or false. None of the file was counted."
                 raise ForgeError(Code.VALIDATION, f"{case.place}: {metric} is '{str(value)[:40]}'.", hint=hint)
             scores[metric] = float(text)
         return scores
@@ -81,9 +87,10 @@ class ResultFile:
 class Batch:
     """The results that a window has not seen yet."""
 
-    def __init__(self, window: Window, read: Callable[[str], bytes]) -> None:
+    def __init__(self, window: Window, earlier: Iterable[bytes]) -> None:
         self.window, self.sources, self.count = window, Sources(), 0
-        self._earlier = [Sources.model_validate_json(read(key)) for key in window.batches]
+        self.errors: list[ForgeError] = []
+        self._earlier = list(map(Sources.model_validate_json, earlier))
         for sources in self._earlier:
             require_format("A record of counted results", sources.format, FORMAT)
         self._scores: dict[str, Counter[float]] = {metric: Counter() for metric in window.guards}
@@ -104,36 +111,53 @@ class Batch:
         folder, counted_names = batch_folder(target, version), {n for sources in self._earlier for n in sources.names}
         # The same content may have been released before. What it did then is not this window's evidence.
         first = name_at(self.window.started_at)
-        names = [name for name in inbox.names(folder) if name >= first and name not in counted_names]
+        names = [n for n in inbox.names(folder) if n.endswith(".jsonl") and n >= first and n not in counted_names]
         with ThreadPoolExecutor(_READERS) as pool:
-            for name, data in zip(names, pool.map(lambda name: inbox.read(f"{folder}/{name}"), names), strict=True):
-                try:
-                    self.take(decode_batch(data or b"", f"{inbox.url}/{folder}/{name}"))
-                    self.sources.names.append(name)
-                except (ValueError, RecursionError):
-                    # One stray file must not keep a guard from firing.
-                    self._skipped[f"file in {inbox.url}/{folder} with no readable results"] += 1
+            for start in range(0, len(names), _READ_AHEAD):
+                reads = {
+                    name: pool.submit(inbox.read, f"{folder}/{name}") for name in names[start : start + _READ_AHEAD]
+                }
+                for name, read in reads.items():
+                    try:
+                        with self.deferring():
+                            self.take(decode_batch(read.result() or b"", f"{inbox.url}/{folder}/{name}"))
+                            self.sources.names.append(name)
+                    except (ValueError, RecursionError):
+                        self._skipped[f"file in {inbox.url}/{folder} with no readable results"] += 1
 
     def take_file(self, file: ResultFile, version: str) -> None:
-        if not any(column_key(metric) in file.columns for metric in self.window.guards):
+        name, cases = file.table.file, file.table.cases
+        if cases and not any(column_key(metric) in file.columns for metric in self.window.guards):
             metric = next(iter(self.window.guards))
-            message = f"{file.table.file} has no column '{metric}', nor one for any other guard."
+            message = f"{name} has no column '{metric}', nor one for any other guard."
             raise ForgeError(Code.VALIDATION, message, hint=suggest(metric, file.table.columns))
-        cases = file.table.cases
-        known = [prefix for sources in self._earlier for prefix in sources.prefixes if prefix.file == file.name]
-        longest_first = sorted(known, key=lambda prefix: -prefix.rows)
-        start = next((p.rows for p in longest_first if p.rows <= len(cases) and file.prefix(p.rows) == p), 0)
-        self._skipped["row counted before"] += start
-        for case in islice(cases, start, None):
-            if version.startswith(file.version_of(case)):
-                self.take([file.scores_of(case, self.window.guards)])
-            else:
-                self._skipped["row from another version"] += 1
-        self.sources.prefixes.append(file.prefix(len(cases)))
+        rows = [case for case in cases if version.startswith(file.version_of(case))]
+        known = [prefix for sources in self._earlier for prefix in sources.prefixes if prefix.file == name]
+        seen = max(known, key=lambda prefix: prefix.rows, default=Prefix.of(name, []))
+        if rows and Prefix.of(name, rows[: seen.rows]) != seen:
+            raise ForgeError(
+                Code.VALIDATION,
+                f"{name} no longer starts with the {counted(seen.rows, 'row')} that were counted from it.",
+                hint="So it is unclear which rows are new. Only append to a file, or put new rows under a new name.",
+            )
+        scores = [file.scores_of(row, self.window.guards) for row in rows[seen.rows :]]
+        self.take(scores)
+        self.sources.prefixes.append(Prefix.of(name, rows))
+        self._skipped["row counted before"] += len(rows) - len(scores)
+        self._skipped["row from another version"] += len(cases) - len(rows)
+
+    @contextmanager
+    def deferring(self) -> Iterator[None]:
+        """One source's trouble must not keep the others' results from firing a guard."""
+        try:
+            yield
+        except ForgeError as error:
+            self.errors.append(error)
 
     def histograms(self) -> dict[str, Histogram]:
         return {name: guards.histogram(self._scores[name], limit) for name, limit in self.window.guards.items()}
 
     def notes(self) -> list[str]:
         found = ((count, what.split(" ", 1)) for what, count in self._skipped.most_common(10) if count)
-        return [f"Left out: {counted(count, noun)} {why}." for count, (noun, why) in found]
+        left_out = [f"Left out: {counted(count, noun)} {why}." for count, (noun, why) in found]
+        return left_out + [error.message for error in self.errors[:10]]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pygit2 import Oid
 
@@ -27,10 +27,7 @@ from forge_evolution.projections import (
     State,
     receipt_key,
 )
-from forge_evolution.records import Attempts, CandidateState, Receipt, TargetState
-
-if TYPE_CHECKING:
-    from forge_evolution.publishing import Delivery
+from forge_evolution.records import Attempts, CandidateState, Delivery, Receipt, TargetState
 
 FindShelf = Callable[[], Shelf | None]
 

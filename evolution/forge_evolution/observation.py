@@ -13,6 +13,7 @@ from forge_evolution.context import Capability, Context
 from forge_evolution.guards import Reading
 from forge_evolution.ledger import Ledger, Transaction
 from forge_evolution.lifecycle import Stage
+from forge_evolution.publishing import inbox
 from forge_evolution.records import CandidateState, TargetState, Window, short
 from forge_evolution.rollback import degraded, withdraw
 from forge_evolution.running.job import Options
@@ -48,13 +49,16 @@ def observe(
     `version` is the one that produced those rows of the file that do not say.
     """
     command = context.command(Capability.OBSERVE, command_id, target, str(file), version, rerun is not None)
-    rows = intake.ResultFile(context.folder / file, str(file), version) if file else None
     sampled: dict[str, list[dict[str, float]]] = {}
+    failures = []
     if rerun:
         sharing.refresh(context)
         ledger = context.ledger()
-        if watched := _watched(ledger, ledger.target(target)):
-            sampled[watched[0].id] = evaluation.rerun(context, watched[0].candidate, rerun, progress)
+        try:
+            if watched := _watched(ledger, ledger.target(target)):
+                sampled[watched[0].id] = evaluation.rerun(context, watched[0].candidate, rerun, progress)
+        except ForgeError as error:
+            failures.append(error)
 
     def act(transaction: Transaction) -> Observed:
         state = transaction.target(target)
@@ -72,10 +76,14 @@ def observe(
         if (watched := _watched(transaction, state)) is None:
             return found
         candidate, window = watched
-        batch = intake.Batch(window, transaction.artifacts.get)
-        batch.take_inbox(context.workspace.inbox(target), target, active.content_hash)
-        if rows:
-            batch.take_file(rows, active.content_hash)
+        batch = intake.Batch(window, map(transaction.artifacts.get, _batches_of(transaction, active.content_hash)))
+        batch.errors += failures
+        with batch.deferring():
+            batch.take_inbox(inbox(context.workspace, state), target, active.content_hash)
+        with batch.deferring():
+            if file:
+                rows = intake.ResultFile((context.folder / file).resolve(), context.workspace.root, version)
+                batch.take_file(rows, active.content_hash)
         batch.take(sampled.get(candidate.id, ()))
         return _conclude(context, transaction, state, found, batch)
 
@@ -85,6 +93,12 @@ def observe(
 def _watched(ledger: Ledger, target: TargetState) -> tuple[CandidateState, Window] | None:
     state = ledger.candidate(target.active.candidate_id) if target.active.candidate_id else None
     return (state, state.window) if state and state.window and state.stage is Stage.OBSERVING else None
+
+
+def _batches_of(ledger: Ledger, content: str) -> list[str]:
+    """From every window that this content has had, so that a file's old rows do not count against it again."""
+    states = map(ledger.candidate, {attempt.candidate_id for attempt in ledger.attempts(content).attempts})
+    return [key for state in states if state.window for key in state.window.batches]
 
 
 def _conclude(
@@ -114,6 +128,9 @@ def _conclude(
         reason = f"A guard fired: {fired[0].describe()}."
         switch = withdraw(transaction, context.workspace, target, 1, reason, guarded=found)
         return found.model_copy(update={"rollback": switch})
+    if batch.errors:
+        transaction.commit()
+        raise batch.errors[0]
     if guards.has_passed(window, transaction.now):
         found = found.model_copy(update={"state": Stage.ACCEPTED.state})
         transaction.emit("candidate.accepted", name, identifier, reason="Its window passed with every guard holding.")

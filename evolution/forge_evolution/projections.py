@@ -17,6 +17,7 @@ from forge_evolution.records import (
     Candidate,
     CandidateState,
     Degradation,
+    Delivery,
     Receipt,
     Release,
     TargetState,
@@ -27,6 +28,8 @@ State = TypeVar("State", bound=Record)
 
 TARGET_KINDS = (
     "target.registered",
+    "target.published",
+    "promotion.denied",
     "candidate.promoted",
     "candidate.rolled_back",
     "rollback.failed",
@@ -73,7 +76,12 @@ def _reduce_target(state: TargetState | None, event: Event) -> TargetState:
         raise ForgeError(Code.CONFLICT, f"The target '{payload['target']}' must be registered exactly once.")
     if state is None:
         first = Release.model_validate(payload["release"])
-        return TargetState(name=payload["target"], releases=(first,), judge_ref=first.judge_ref)
+        delivery = Delivery.model_validate(payload["delivery"])
+        return TargetState(name=payload["target"], releases=(first,), judge_ref=first.judge_ref, delivery=delivery)
+    if event.kind == "target.published":
+        return state.model_copy(update={"delivery": Delivery.model_validate(payload["delivery"])})
+    if event.kind == "promotion.denied":
+        return state.model_copy(update={"denied": (*state.denied, payload["content_hash"])})
     if payload["from"] != state.active.content_hash:
         raise ForgeError(Code.CONFLICT, f"The active version of '{state.name}' changed before {event.kind}.")
     changes: dict[str, Any]
@@ -83,7 +91,6 @@ def _reduce_target(state: TargetState | None, event: Event) -> TargetState:
                 raise ForgeError(Code.CONFLICT, f"'{state.name}' is degraded.")
             release = Release.model_validate(payload["release"])
             changes = {"releases": (*state.releases, release), "judge_ref": release.judge_ref}
-            changes["publish"] = payload["publish"]
         case "candidate.rolled_back":
             kept, dropped = state.releases[: -payload["steps"]], state.releases[-payload["steps"] :]
             if not kept or kept[-1].content_hash != payload["to"]:

@@ -8,7 +8,7 @@ from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import timestamp
 from forge.protocol.files import changed_paths
 from forge.workspace.sources import working_files
-from forge_evolution import approvals, sharing, switching
+from forge_evolution import approvals, publishing, sharing, switching
 from forge_evolution.audit import verify_evidence
 from forge_evolution.candidates import create_command, out_of_turn, require_current_baseline, require_text
 from forge_evolution.context import Capability, Context
@@ -17,7 +17,6 @@ from forge_evolution.guards import default_floor
 from forge_evolution.judge import Judge
 from forge_evolution.ledger import Ledger, Transaction
 from forge_evolution.lifecycle import PROMOTABLE, Stage
-from forge_evolution.publishing import Delivery, upload
 from forge_evolution.records import CandidateState, Release, Window, short
 from forge_evolution.report import Report, read_report
 from forge_evolution.signatures import signing_key
@@ -91,6 +90,8 @@ def deny(
         _request(transaction, state)
         denial = f"{context.actor} denied it: {reason}"
         transaction.emit("candidate.rejected", state.candidate.target_ref, state.id, reason=denial)
+        content = state.candidate.content_hash
+        transaction.emit("promotion.denied", state.candidate.target_ref, state.id, content_hash=content)
         transaction.commit({"candidate_id": state.id})
         return transaction.candidate(state.id)
 
@@ -114,7 +115,7 @@ def promote(
     def act(transaction: Transaction) -> Switch:
         if earlier := transaction.earlier_result():
             switch = Switch.model_validate(earlier)
-            delivery = Delivery.for_rollback(context.workspace, transaction.target(switch.target))
+            delivery = publishing.in_force(context.workspace, transaction.target(switch.target))
             return switching.publish(transaction, switch, delivery)
         checked = _review(context, transaction, transaction.candidate(candidate), "promoted")
         if shown:
@@ -141,9 +142,7 @@ def _switch(context: Context, transaction: Transaction, checked: Review, *, auto
     state = transaction.candidate(checked.state.id)
     proposal, name = state.candidate, state.candidate.target_ref
     files, previous = transaction.revisions.get(proposal.content_hash), transaction.target(name).active
-    delivery = Delivery.of(context.workspace, name)
-    # First, so that a URL that cannot be reached stops the promotion while nothing has changed.
-    upload(name, files, delivery)
+    delivery = publishing.prepare(transaction, context.workspace, name, files)
     release = Release(
         content_hash=proposal.content_hash,
         judge_ref=proposal.judge_ref,
@@ -158,7 +157,6 @@ def _switch(context: Context, transaction: Transaction, checked: Review, *, auto
         release=release.to_json(),
         automatic=automatic,
         judge_changes=checked.judge_changes,
-        publish=checked.judge.target.publish,
         report=state.report,
         approvers=sorted(checked.requirement.approvers(state, transaction.now)),
         **{"from": previous.content_hash},

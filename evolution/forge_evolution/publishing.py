@@ -2,33 +2,59 @@
 
 from contextlib import suppress
 
-from forge.protocol.errors import ForgeError
+from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files, content_hash, listing
 from forge.protocol.pointer import Pointer, published_folder, published_pointer
-from forge.protocol.records import Record
 from forge.workspace.layout import Workspace
 from forge.workspace.places import Place
-from forge_evolution.ledger import Ledger
-from forge_evolution.records import TargetState
+from forge_evolution.ledger import Ledger, Transaction
+from forge_evolution.records import Delivery, TargetState
 
 
-class Delivery(Record):
-    publish: str | None = None
-    observations: str | None = None
+def configured(workspace: Workspace, name: str) -> Delivery:
+    target = workspace.config().target(name)
+    return Delivery(publish=target.publish, observations=target.observations)
 
-    @classmethod
-    def of(cls, workspace: Workspace, name: str) -> "Delivery":
-        target = workspace.config().target(name)
-        urls = {"publish": target.publish, "observations": target.observations}
-        return cls(**{key: Place(url, workspace.root).url for key, url in urls.items() if url})
 
-    @classmethod
-    def for_rollback(cls, workspace: Workspace, state: TargetState) -> "Delivery":
-        """Readers of the last promotion must hear of its withdrawal, even from a checkout whose settings are broken."""
-        with suppress(ForgeError):
-            if (delivery := cls.of(workspace, state.name)).publish:
-                return delivery
-        return cls(publish=state.publish and Place(state.publish, workspace.root).url)
+def located(workspace: Workspace, delivery: Delivery) -> Delivery:
+    """With relative paths made absolute. The ledger keeps them as written, since each clone lies elsewhere."""
+    return Delivery(**{key: Place(url, workspace.root).url for key, url in delivery.model_dump().items() if url})
+
+
+def in_force(workspace: Workspace, state: TargetState) -> Delivery:
+    """Where applications read is a fact of the ledger. A checkout's settings may be old or broken."""
+    with suppress(ForgeError):
+        if not state.delivery.publish:
+            return located(workspace, configured(workspace, state.name))
+    return located(workspace, state.delivery)
+
+
+def inbox(workspace: Workspace, state: TargetState) -> Place:
+    """Where the published pointer tells applications to leave their results."""
+    url = in_force(workspace, state).observations
+    return Place(url) if url else workspace.inbox(state.name)
+
+
+def record(transaction: Transaction, name: str, delivery: Delivery) -> None:
+    if delivery != transaction.target(name).delivery:
+        reason = f"to {delivery.publish}" if delivery.publish else "nowhere"
+        transaction.emit("target.published", name, delivery=delivery.to_json(), reason=reason)
+
+
+def prepare(transaction: Transaction, workspace: Workspace, name: str, files: Files) -> Delivery:
+    """Comes before a promotion, so that a URL that is wrong or out of reach stops it while nothing has changed."""
+    wanted, known = configured(workspace, name), transaction.target(name).delivery
+    if wanted.publish and known.publish not in (None, wanted.publish):
+        raise ForgeError(
+            Code.CONFLICT,
+            f"'{name}' is published to {known.publish}, and this checkout's forge.toml says {wanted.publish}.",
+            hint=f"Update the checkout, or move it there: forge publish {name}",
+        )
+    if wanted.publish:
+        record(transaction, name, wanted)
+    delivery = in_force(workspace, transaction.target(name))
+    upload(name, files, delivery)
+    return delivery
 
 
 def upload(target: str, files: Files, delivery: Delivery) -> None:

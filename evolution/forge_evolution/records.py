@@ -115,15 +115,20 @@ class Degradation(Record):
     """Set when the active version did switch, and only the work after the switch is left."""
 
 
+class Delivery(Record):
+    publish: str | None = None
+    observations: str | None = None
+
+
 class TargetState(Record):
     name: str
     releases: tuple[Release, ...]
     """Oldest first. The last is active, and the others are where a rollback can go."""
     judge_ref: str
     """The judge of the latest promotion. A rollback leaves it, or rolling back would revive a looser policy."""
-    publish: str | None = None
-    """Where the latest switch was published."""
+    delivery: Delivery = Field(default_factory=Delivery)
     withdrawn: tuple[str, ...] = ()
+    denied: tuple[str, ...] = ()
     degraded: Degradation | None = None
 
     @property

@@ -49,12 +49,15 @@ def release(
 
 def _advance(context: Context, name: str, options: Options | None, progress: Progress) -> Step:
     workspace, target = context.workspace, context.ledger().target(name)
-    merged = content_hash(commit_files(workspace.root, "HEAD")(workspace.config().target(name).paths))
+    paths = workspace.config().target(name).paths
+    merged = content_hash(commit_files(workspace.root, "HEAD")(paths))
     if workspace.config().target(name).publish:
         # The URL may be new, or an earlier run may have failed to reach it.
         exports.publish(context, name)
-    if merged == target.active.content_hash:
-        return Step(outcome="unchanged", message=f"Version {short(merged)} is active.")
+    # A checkout may have other line endings than its commit, and the active version may have come from either.
+    is_clean = not git.run(workspace.root, "status", "--porcelain", "--", *paths)
+    if (active := target.active.content_hash) in (merged, is_clean and content_hash(working_files(workspace)(paths))):
+        return Step(outcome="unchanged", message=f"Version {short(active)} is active.")
     if merged in target.withdrawn:
         message = f"The branch holds version {short(merged)}, which was rolled back."
         return Step(outcome="held", message=message, next=revert_command(name))
@@ -65,7 +68,7 @@ def _advance(context: Context, name: str, options: Options | None, progress: Pro
 
     state = _existing(context, name, merged, target.active.content_hash)
     if state is None:
-        goal = git.answer(workspace.root, "log", "-1", "--format=%s", "--", *workspace.config().target(name).paths)
+        goal = git.answer(workspace.root, "log", "-1", "--format=%s", "--", *paths)
         state = candidates.create_candidate(context, name, goal[:1000].strip() or "A merged change", revision="HEAD")
     if state.stage in (Stage.PREPARED, Stage.EVALUATING):
         evaluation.evaluate(context, state.id, options, progress=progress)

@@ -8,7 +8,7 @@ from forge_evolution.candidates import require_text
 from forge_evolution.context import Capability, Context
 from forge_evolution.ledger import Ledger, Transaction
 from forge_evolution.projections import TARGETS
-from forge_evolution.publishing import Delivery
+from forge_evolution.publishing import in_force
 from forge_evolution.records import TargetState, short
 from forge_evolution.switching import Switch
 
@@ -79,7 +79,7 @@ def withdraw(
         automatic=automatic,
         revert=None if workspace.store_path == workspace.root / LOCAL_STORE else revert_command(target),
     )
-    delivery = Delivery.for_rollback(workspace, state)
+    delivery = in_force(workspace, state)
     switch = switching.commit(transaction, workspace.root, switch, delivery, is_rollback=True, result=guarded)
     if failure := switch.unpublished or switch.problem:
         what = "applications have not been told" if switch.unpublished else "the files did not follow"

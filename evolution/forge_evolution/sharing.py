@@ -170,9 +170,9 @@ def _publish_what_overtook(context: Context, remote: Remote, transaction: Transa
 def _publish_the_teams_versions(context: Context, overtaken: Ledger, team: Ledger) -> None:
     """A switch that lost has been published all the same, and applications must not be left on it."""
     for old in map(overtaken.target, overtaken.target_names()):
-        if old.publish and old.active != team.target(old.name).active:
+        if old.delivery.publish and old.active != team.target(old.name).active:
             try:
-                publishing.announce(team, old.name, publishing.Delivery.for_rollback(context.workspace, old))
+                publishing.announce(team, old.name, publishing.in_force(context.workspace, old))
             except ForgeError as error:
                 error.retryable, error.hint = (
                     False,

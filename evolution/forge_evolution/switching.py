@@ -18,7 +18,8 @@ from forge.store.repository import Store, storage_errors
 from forge.workspace.restore import Followed, follow
 from forge.workspace.sources import read_folder
 from forge_evolution.ledger import Transaction
-from forge_evolution.publishing import Delivery, announce
+from forge_evolution.publishing import announce
+from forge_evolution.records import Delivery
 from forge_evolution.remote import is_shared
 
 FORMAT = 1

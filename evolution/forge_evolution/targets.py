@@ -13,8 +13,8 @@ from forge_evolution.candidates import read_target
 from forge_evolution.context import Capability, Context
 from forge_evolution.judge import Judge
 from forge_evolution.ledger import Transaction
-from forge_evolution.publishing import Delivery, announce, is_announced
-from forge_evolution.records import Release
+from forge_evolution.publishing import announce, in_force, is_announced
+from forge_evolution.records import Delivery, Release
 from forge_evolution.starter import TEMPLATE
 
 
@@ -44,7 +44,7 @@ def init(context: Context, *, command_id: str | None = None) -> Initialized:
         transaction.commit(result.to_json())
         for name in registered:
             # A pointer that is there already may be a teammate's later release.
-            if not is_announced(name, delivery := Delivery.of(workspace, name)):
+            if not is_announced(name, delivery := in_force(workspace, transaction.target(name))):
                 announce(transaction, name, delivery)
         return result
 
@@ -70,5 +70,6 @@ def register(workspace: Workspace, config: Config, transaction: Transaction, nam
         prompt=judge.released_prompt(files),
         released_at=timestamp(transaction.now),
     )
-    transaction.emit("target.registered", name, release=release.to_json())
+    delivery = Delivery(publish=judge.target.publish, observations=judge.target.observations)
+    transaction.emit("target.registered", name, release=release.to_json(), delivery=delivery.to_json())
     return release.content_hash

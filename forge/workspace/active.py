@@ -5,6 +5,7 @@ import os
 import re
 import threading
 import time
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import datetime
 from functools import cached_property
@@ -17,6 +18,7 @@ from forge.protocol.pointer import Pointer
 from forge.workspace.config import target_name
 from forge.workspace.feeds import open_feed
 from forge.workspace.outbox import Address, Outbox, log
+from forge.workspace.places import Place
 from forge.workspace.prompts import Prompt
 
 LOCAL_POLL_SECONDS = 0.2
@@ -87,7 +89,7 @@ class Active:
 
     def __init__(self, follower: _Follower, observations: str | None) -> None:
         self._follower, self._observations = follower, observations
-        self._last_used = follower.current
+        self._last_used: _Version | None = None
 
     @property
     def version(self) -> str:
@@ -112,15 +114,16 @@ class Active:
 
     def observe(self, version: str | None = None, /, **scores: SupportsFloat) -> None:
         """Reports a result, for the version that this thread or task last used here. Never blocks and never raises."""
-        holder, used = self._follower.used.get() or (None, self._last_used)
-        pointer = (used if holder is self else self._last_used).pointer
+        holder, used = self._follower.used.get() or (None, self._follower.current)
+        used = used if holder is self else self._last_used or used
+        pointer = used.pointer
         try:
             result = {name: float(score) for name, score in scores.items()}
             if not all(map(math.isfinite, result.values())):
                 raise ValueError("a score is not finite")
             if version is not None and not re.fullmatch("[0-9a-f]{64}", version):
                 raise ValueError("the version is not a whole content hash")
-            if not (url := self._observations or os.environ.get("FORGE_OBSERVATIONS") or pointer.observations):
+            if not (url := _inbox(self._observations, pointer)):
                 raise ValueError("the target has no observations URL")
             # A new release is reported on at once, and an old one in fewer, larger files.
             patience = min(60.0, max(0.2, (time.time() - used.released) / 100))
@@ -136,6 +139,10 @@ class Active:
         self._last_used = version = self._follower.current
         self._follower.used.set((self, version))
         return version
+
+
+def _inbox(named: str | None, pointer: Pointer) -> str | None:
+    return named or os.environ.get("FORGE_OBSERVATIONS") or pointer.observations
 
 
 _followers: dict[tuple[str, str], _Follower] = {}
@@ -155,4 +162,6 @@ def active(target: str, source: str | os.PathLike[str] | None = None, *, observa
         except ValueError as error:
             raise ForgeError(Code.VALIDATION, f"'{target}': {error}") from None
         follower = _followers.setdefault(key, _Follower(target, named or None))
+        with suppress(ForgeError):
+            Place(_inbox(observations, follower.current.pointer) or ".").open()
     return Active(follower, observations)

@@ -52,6 +52,11 @@ class Place:
             except FileNotFoundError:
                 return []
 
+    def open(self) -> None:
+        """Loads the backend now. Python refuses the imports and threads that this takes once it is exiting."""
+        with self._errors("open"):
+            _ = self._opened
+
     @cached_property
     def _opened(self) -> tuple[Any, str]:
         from fsspec.core import url_to_fs

@@ -92,6 +92,13 @@ def test_each_side_is_judged_on_the_file_that_it_serves(project):
     assert project.evaluate(None).metrics["accuracy"].baseline == 1
 
 
+def test_line_endings_that_git_converts_are_no_change(project):
+    committed(project, files={".gitattributes": "*.md text eol=crlf\n"})
+    (project.root / PROMPT).unlink()
+    git(project.root, "checkout", "--", PROMPT)
+    assert ("\r\n" in project.read(), finding(project).verdict) == (True, "unchanged")
+
+
 def test_a_new_publish_url_is_pointed_out(project):
     committed(project).edit(CONFIG, "paths =", 'publish = "elsewhere"\npaths =')
     assert "`publish`" in finding(project).reason

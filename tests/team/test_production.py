@@ -137,6 +137,65 @@ def test_a_bad_file_of_results_is_named_and_counts_for_nothing(project, row, sai
     assert (said in error, "results.jsonl" in error, "observation.recorded" in project.kinds()) == (True, True, False)
 
 
+def test_a_short_script_reports_at_exit(project):
+    project.create().release()
+    script = "import forge; prompt = forge.active('triage'); prompt.render(text='x'); prompt.observe(accuracy=1)"
+    assert subprocess.run([sys.executable, "-c", script], cwd=project.root, capture_output=True).stderr == b""
+    assert project.api().observe("triage").new_results == 1
+
+
+def test_a_new_handle_reports_for_what_this_thread_last_rendered(project):
+    bad = project.create().release().content_hash
+    forge.active("triage", project.root).render(text="x")
+    project.api().rollback("triage", "bad")
+    eventually(lambda: forge.active("triage", project.root).version != bad)
+    forge.active("triage", project.root).observe(accuracy=0)
+    assert forge.active("triage", project.root).flush()
+    assert project.api().workspace.inbox("triage").names("triage") == [bad]
+
+
+def test_a_rollback_from_an_old_checkout_goes_where_applications_read(project, tmp_path):
+    first, old = project.create().active(), project.read(".pulsing/forge.toml")
+    project.release()
+    project.edit(
+        ".pulsing/forge.toml", "paths =", f'publish = "{tmp_path}/out"\nobservations = "{tmp_path}/in"\npaths ='
+    )
+    project.api().publish("triage")
+    project.write({".pulsing/forge.toml": old})
+    project.api().rollback("triage", "bad")
+    pointer = json.loads((tmp_path / "out/triage/active.json").read_text())
+    assert (pointer["content_hash"], pointer["observations"]) == (first, f"{tmp_path}/in")
+    project.api().publish("triage", stop=True)
+    assert project.release().published is None
+
+
+def test_a_files_rows_count_once_for_their_content(project):
+    version, api = project.create(policy=GUARD).release().content_hash, project.api()
+    project.write({"scores.csv": "id;Accuracy\n" + "same;0E+00\n" * 40})
+    assert api.observe("triage", file="scores.csv", version="0" * 8).new_results == 0
+    assert api.observe("triage", file="scores.csv", version=version).state == "rolled_back"
+    project.release()
+    assert api.observe("triage", file="scores.csv", version=version).new_results == 0
+    project.write({"scores.csv": "id;Accuracy\n" + "same;1\n" * 41})
+    with pytest.raises(forge.ForgeError, match="no longer starts with the 40 rows"):
+        api.observe("triage", file="scores.csv", version=version)
+
+
+def test_a_stray_input_does_not_keep_a_guard_from_firing(project):
+    version = project.create(policy=GUARD).release().content_hash
+    inbox = project.api().workspace.inbox("triage")
+    strays = {
+        "9a.jsonl": '{"format":2}\n',
+        "9b.jsonl/x": "",
+        "9c.jsonl": "[",
+        "9d.jsonl": '{"format":1}\n' + '{"accuracy":0}\n' * 40,
+    }
+    for name, text in strays.items():
+        inbox.write(f"triage/{version}/{name}", text.encode())
+    seen = project.api().observe("triage", file="missing.jsonl")
+    assert (seen.state, len(seen.notes)) == ("rolled_back", 4)
+
+
 def test_rerunning_the_suite_catches_a_model_that_has_changed(project, model):
     project.create(policy=GUARD).release()
     assert project.api().observe("triage", rerun=Options()).guards[0].mean == 1

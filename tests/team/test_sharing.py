@@ -144,6 +144,12 @@ def test_a_release_promotes_what_the_policy_allows_and_never_what_was_rolled_bac
         first.api().promote(first.qualified())
 
 
+def test_content_that_was_denied_is_never_promoted_automatically(project):
+    project.create(policy='rule = "improve"\nauto_promote = true\n').api().deny(project.qualified())
+    with pytest.raises(ForgeError, match="denied before"):
+        project.api().promote(project.qualified())
+
+
 def test_a_release_never_approves_and_repeats_nothing(team):
     first = team.start()
     before = first.active()

@@ -13,10 +13,11 @@ MAX_BYTES = 256 * 2**20
 _SAVE_AS_UTF8 = "Save the file as UTF-8 (in Excel: 'CSV UTF-8')."
 
 
-def read_cases(data: bytes, file: str) -> CaseTable:
+def read_cases(data: bytes, file: str, *, with_ids: bool = True) -> CaseTable:
+    """Without ids, a column of that name is like any other, and may repeat."""
     if len(data) > MAX_BYTES:
         raise mistake(file, f"the file is larger than {MAX_BYTES // 2**20} MB.", "Split the suite or sample it.")
-    return build_table(_rows(data, file), file)
+    return build_table(_rows(data, file), file, with_ids)
 
 
 def _rows(data: bytes, file: str) -> Iterable[Row]:

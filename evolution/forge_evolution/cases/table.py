@@ -44,7 +44,7 @@ class CaseTable(NamedTuple):
         raise mistake(self.file, what, suggest(name, self.columns))
 
 
-def build_table(rows: Iterable[Row], file: str) -> CaseTable:
+def build_table(rows: Iterable[Row], file: str, with_ids: bool) -> CaseTable:
     columns = Columns()
     spellings: dict[tuple[str, ...], tuple[str, ...]] = {}
     cases: dict[str, Case] = {}
@@ -58,7 +58,7 @@ def build_table(rows: Iterable[Row], file: str) -> CaseTable:
         if not values:
             raise mistake(where, "the case is empty.", "Fill it in or delete it.")
         id_column = columns.by_key.get(ID)
-        case_id = _id(values[id_column], where) if id_column in values else f"case-{position}"
+        case_id = _id(values[id_column], where) if with_ids and id_column in values else f"case-{position}"
         if case_id in cases:
             what = f"the id {quoted(case_id)} is already used at {cases[case_id].place}."
             raise mistake(where, what, "Give each case an id of its own, or delete the id column.")

@@ -2,6 +2,8 @@
 
 import os
 import posixpath
+from collections.abc import Sequence
+from functools import cached_property
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files, changed_paths, covers
@@ -17,10 +19,26 @@ class Change:
     def __init__(self, workspace: Workspace, base: str) -> None:
         self.workspace = workspace
         self.commit = resolve_commit(workspace.root, base)
-        self.before, self.after = commit_files(workspace.root, self.commit), working_files(workspace)
+        self.before = commit_files(workspace.root, self.commit)
         file = self.before([CONFIG_FILE]).get(CONFIG_FILE)
         self.config = parse_toml(Config, file.data, f"{CONFIG_FILE} in {base}") if file else Config()
         self.new_config = workspace.config()
+
+    def after(self, patterns: Sequence[str]) -> Files:
+        """A file that git has only checked out with other line endings is the base's file."""
+        files = dict(working_files(self.workspace)(patterns))
+        if suspects := [path for path, file in files.items() if b"\r\n" in file.data and path not in self._edited]:
+            for path, old in self.before(suspects).items():
+                if path in files and old.data == files[path].data.replace(b"\r\n", b"\n"):
+                    files[path] = files[path]._replace(data=old.data)
+        return files
+
+    @cached_property
+    def _edited(self) -> set[str]:
+        listed = git.run(
+            self.workspace.root, "diff", "--name-only", "--relative", "--no-renames", "-z", self.commit, "--"
+        )
+        return set(os.fsdecode(listed).split("\0")[:-1])
 
     def successor(self, name: str) -> str | None:
         """What a target of the base is called in the change. One that goes while another comes may be renamed."""
@@ -60,10 +78,7 @@ class Change:
             posixpath.dirname(posixpath.dirname(p)) or p for p in (suite.runner.python, suite.scorer_python) if p
         ]
         live = [os.path.relpath(root / path, root) for path in (*suite.runner.read_only, *environments)]
-        if not live:
-            return
-        listed = git.run(root, "diff", "--name-only", "--relative", "--no-renames", "-z", self.commit, "--")
-        for path in os.fsdecode(listed).split("\0")[:-1]:
+        for path in sorted(self._edited) if live else ():
             reached = "." in live or covers(live, path) or any(place.startswith(f"{path}/") for place in live)
             if reached and not covers(judge.target.paths, path):
                 raise ForgeError(
