@@ -30,7 +30,6 @@ def checkpoint(
         emit(saved.to_json())
         return
     if saved.finished:
-        say(f"First finished the interrupted restore of {short(saved.finished.revision)}.", err=True)
         name_paths("Not restored", saved.finished.blocked)
     opening = "Saved revision " if saved.created else "Nothing has changed since revision "
     say(opening, styled(short(saved.revision), "cyan"), f" ({counted(saved.files, 'file')}).")
@@ -39,7 +38,10 @@ def checkpoint(
 
 
 def here() -> Workspace:
-    return Workspace.around(Path.cwd(), _Progress().update)
+    workspace = Workspace.around(Path.cwd(), _Progress().update)
+    if workspace.root != Path.cwd():
+        say(f"In the workspace {workspace.root}", err=True)
+    return workspace
 
 
 def from_here(paths: list[str] | None) -> list[Path | str]:

@@ -30,7 +30,7 @@ _LONG_OFFSET = 2**31
 # A few objects are written for speed, and many for size, since other cores then do the compressing.
 _QUICK, _TIGHT = 1, 6
 
-_Object = tuple[bytes, int, bytes]
+_Object = tuple[bytes, int, bytes, bool]
 
 
 class ShortRead(Exception):
@@ -53,11 +53,11 @@ class PackWriter:
         self._pool: ThreadPoolExecutor | None = None
         self._compressing: deque[Future[list[tuple[bytes, bytes]]]] = deque()
 
-    def add(self, kind: int, data: bytes) -> bytes:
-        """Returns the object's id."""
+    def add(self, kind: int, data: bytes, *, is_hashes: bool = False) -> bytes:
+        """Returns the object's id. What is mostly hashes shrinks little, and is compressed only in bulk."""
         oid = hashlib.sha1(b"%s %d\0%s" % (_KINDS[kind], len(data), data)).digest()
         if self._take(oid):
-            self._batch.append((oid, kind, data))
+            self._batch.append((oid, kind, data, is_hashes))
             self._batch_bytes += len(data)
             if self._batch_bytes >= _BATCH_BYTES:
                 self._pool = self._pool or ThreadPoolExecutor(_THREADS)
@@ -148,10 +148,13 @@ class PackWriter:
 
 
 def _compressed(batch: list[_Object], level: int) -> list[tuple[bytes, bytes]]:
-    # A tree is mostly hashes, which do not shrink.
     return [
-        (oid, _object_header(kind, len(data)) + deflate.zlib_compress(data, 0 if kind == TREE else level))
-        for oid, kind, data in batch
+        (
+            oid,
+            _object_header(kind, len(data))
+            + deflate.zlib_compress(data, 0 if is_hashes and level == _QUICK else level),
+        )
+        for oid, kind, data, is_hashes in batch
     ]
 
 

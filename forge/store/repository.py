@@ -46,6 +46,8 @@ class Store:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(dir=path.parent, prefix="store.") as scratch:
                     pygit2.init_repository(Path(scratch, "new"), bare=True)
+                    # Inside a checkout, this keeps it from `git add` and `git clean`.
+                    Path(scratch, "new", ".gitignore").write_text("*\n")
                     try:
                         Path(scratch, "new").rename(path)
                     except OSError:

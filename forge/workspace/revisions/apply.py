@@ -7,7 +7,7 @@ revision saved. So nothing unsaved is destroyed, and the work can be repeated af
 import errno
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -38,9 +38,16 @@ class _Place(NamedTuple):
 
 class Application:
     def __init__(
-        self, objects: Objects, report: Restored, token: str, paths: Sequence[str], progress: Progress
+        self,
+        objects: Objects,
+        report: Restored,
+        token: str,
+        paths: Sequence[str],
+        progress: Progress,
+        spared: Container[str] = (),
     ) -> None:
         """`token` is the same when an interrupted restore is resumed, and is otherwise new."""
+        self._spared = spared
         self._objects = objects
         self._report = report
         self._partial = f".forge-partial-{token}".encode()
@@ -90,6 +97,8 @@ class Application:
             and place.new_rules.ignores(place.path, name, old.is_folder)
         ):
             (self._report.blocked if new else self._report.kept)[shown] = "is ignored by the revision"
+        elif not new and shown in self._spared:
+            self._report.kept[shown] = "was ignored until a restore took the rule away"
         elif new and new.is_folder:
             self._make_folder(place, name, old, new)
         elif old and old.is_folder and not self._remove_folder(place, name, old):

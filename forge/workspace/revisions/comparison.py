@@ -8,6 +8,7 @@ import pygit2
 
 from forge.protocol.errors import Code, ForgeError
 from forge.store.events import parse_line
+from forge.workspace.revisions.ignore import Rules
 from forge.workspace.revisions.journal import CREATED, DROPPED, Journal, root_of
 from forge.workspace.revisions.manifest import Entry, differences, read_folder
 from forge.workspace.revisions.objects import Objects
@@ -31,6 +32,17 @@ def changed(
             if (before and before.mode) != (after and after.mode) and selection.covers(path):
                 yield path + b"/", before, after
             yield from changed(objects, before, after, selection, path + b"/")
+
+
+def uncovered(objects: Objects, old: Entry | None, new: Entry, rules: Rules, folder: bytes = b"") -> Iterator[bytes]:
+    """The topmost paths of `new` that `old` ignores."""
+    before = read_folder(objects, old, folder)
+    rules = rules.within(folder, before.sources)
+    for name, was, now in differences(before, read_folder(objects, new, folder)):
+        if now and not was and rules.ignores(folder, name, now.is_folder):
+            yield folder + name
+        elif now and now.is_folder:
+            yield from uncovered(objects, was, now, rules, folder + name + b"/")
 
 
 def describe(objects: Objects, path: bytes, old: Entry | None, new: Entry | None, with_patch: bool) -> Change:
@@ -78,7 +90,8 @@ def _problems(objects: Objects, entry: Entry, path: bytes, checked: set[bytes]) 
     checked.add(key)
     try:
         if entry.is_folder:
-            objects.read(entry.oid, b"The git tree of ./" + path)
+            if entry.files:
+                objects.read(entry.oid, b"The git tree of ./" + path)
             for name, child in read_folder(objects, entry, path).entries.items():
                 yield from _problems(objects, child, path + name + b"/" * child.is_folder, checked)
         else:

@@ -5,6 +5,7 @@ import warnings
 from codecs import BOM_UTF8
 from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
 
 from blake3 import blake3
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
@@ -28,13 +29,15 @@ class Source(NamedTuple):
     """One file of rules."""
 
     kind: bytes
-    """GIT, FORGE, or REPOSITORY, which also ends the reach of git's rules from further up."""
+    """GIT, FORGE, REPOSITORY, which also ends the reach of git's rules from further up, or TRACKED."""
     prefix: bytes
     """For a file above the workspace, the way from its folder down to the workspace."""
     text: bytes
 
 
 GIT, FORGE, REPOSITORY = b"git", b"forge", b"repository"
+TRACKED = b"tracked"
+"""Lists, percent-encoded, the paths that git's rules match but that git tracks, and so does not ignore."""
 RULE_FILES = {b".gitignore": GIT, b".forgeignore": FORGE}
 
 
@@ -45,26 +48,47 @@ class Rules(NamedTuple):
     """Equal for equal rules."""
     layers: tuple[tuple[Source, int], ...] = ()
     """Each with the length of its folder's path. The first that matches decides."""
+    tracked: frozenset[bytes] = frozenset()
+    """The paths of a TRACKED source, and the folders above them."""
 
     def within(self, folder: bytes, sources: tuple[Source, ...]) -> "Rules":
-        key, layers = self
+        key, layers, tracked = self
         for source in sources:
             key = blake3(b"\0".join((key, folder, *source))).digest()
+            if source.kind == TRACKED:
+                paths = list(map(unquote_to_bytes, source.text.split()))
+                tracked = frozenset(paths).union(up + name for path in paths for up, name in _steps(path))
+                continue
             if source.kind == REPOSITORY:
                 layers = tuple(layer for layer in layers if layer[0].kind == FORGE)
             # Any .forgeignore outranks any of git's files, so one line at the top can bring a path back.
             layers = tuple(sorted(((source, len(folder)), *layers), key=lambda layer: layer[0].kind != FORGE))
-        return Rules(key, layers)
+        return Rules(key, layers, tracked)
 
     def ignores(self, folder: bytes, name: bytes, is_folder: bool) -> bool:
         """Assumes that `folder` itself is not ignored."""
+        kind, verdict = self._match(folder, name, is_folder)
+        if kind == FORGE or not self.tracked:
+            return verdict
+        if folder + name in self.tracked:
+            return False
+        # An ignored folder that is entered for the sake of a tracked file still hides the rest.
+        return verdict or (folder[:-1] in self.tracked and any(self._match(*up, True)[1] for up in _steps(folder)))
+
+    def _match(self, folder: bytes, name: bytes, is_folder: bool) -> tuple[bytes, bool]:
+        """The kind of source that decides, and whether it ignores."""
         name += _END
         for source, depth in self.layers:
             on_names, on_paths, verdicts = _compiled(source.text, is_folder)
             by_name, by_path = on_names.fullmatch(name), on_paths.fullmatch(source.prefix + folder[depth:] + name)
-            if by_name or by_path:
-                return verdicts[max(int(str(found.lastgroup)[1:]) for found in (by_name, by_path) if found)]
-        return False
+            if (by_name or by_path) and depth <= len(folder):
+                return source.kind, verdicts[max(int(str(hit.lastgroup)[1:]) for hit in (by_name, by_path) if hit)]
+        return GIT, False
+
+
+def _steps(path: bytes) -> list[tuple[bytes, bytes]]:
+    """The folder and the name of each folder on the way to `path`."""
+    return [(path[: step.start()], step[1]) for step in re.finditer(rb"([^/]+)/", path)]
 
 
 @lru_cache(maxsize=4096)
@@ -92,6 +116,8 @@ def _compiled(text: bytes, is_folder: bool) -> tuple[re.Pattern[bytes], re.Patte
 def _regex(glob: bytes) -> bytes | None:
     """None for a malformed pattern, which in git matches nothing."""
     glob = re.sub(rb"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), glob.removeprefix(b"/"))
+    # A slash between brackets is no separator. No name holds one, and none holds a NUL either.
+    glob = re.sub(rb"(\\.)|\[[!^]?\]?[^\]]*\]", lambda found: found[1] or found[0].replace(b"/", b"\0"), glob)
     try:
         regex, _ = GitIgnoreSpecPattern.pattern_to_regex(b"/" + glob + b"/*" * (glob.split(b"/")[-1] == b"**") + _END)
         return re.compile(bytes(regex).replace(b"(?P<ps_d>/)", b"/")).pattern if regex else None

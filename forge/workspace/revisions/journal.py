@@ -105,10 +105,13 @@ class Journal:
             return event
         raise ForgeError(Code.STORAGE_ERROR, f"{self.log.path} names {revision} but does not say how it was made.")
 
-    def resolve(self, name: str) -> Event:
+    def named(self, name: str) -> list[Event]:
         if name == LATEST and self.current:
             name = self.current
-        found = list(self.creations(name.lower())) if re.fullmatch("[0-9a-fA-F]{4,40}", name) else []
+        return list(self.creations(name.lower())) if re.fullmatch("[0-9a-fA-F]{4,40}", name) else []
+
+    def resolve(self, name: str) -> Event:
+        found = self.named(name)
         kept = [event for event in found if self.is_kept(event.payload["created"])]
         if len(kept) == 1:
             return kept[0]
@@ -119,6 +122,17 @@ class Journal:
         else:
             problem = f"There is no revision '{name}'."
         raise ForgeError(Code.VALIDATION, problem, hint="Give four or more digits of an id from `forge history`.")
+
+    def interrupted(self) -> Event | None:
+        """The start of a restore that has no end. It may have got as far as saving its result."""
+        if self.last and (self.last.kind == STARTED or self.last.payload.get("after_restore")):
+            return next(event for event in self.log.newest_first() if event.kind == STARTED)
+        return None
+
+    def uncovered(self) -> list[str]:
+        """Paths that were ignored until a restore took the rule away. Each restore hands the list to the next."""
+        last = next(self.log.newest_first(b'"uncovered":['), None)
+        return list(last.payload["uncovered"]) if last else []
 
     def steps_back(self) -> Iterator[tuple[int, str]]:
         """The states that undo passes through, each with the event that first led to it.

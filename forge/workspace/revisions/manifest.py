@@ -7,6 +7,7 @@ the folders above it. Forge reads only manifests. The trees keep the objects rea
 import re
 import stat
 import struct
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from itertools import chain, starmap
 from typing import NamedTuple
@@ -32,7 +33,7 @@ _SPECIAL = re.compile(
 )
 
 # A path that was left out has no mode, and one of these in place of its size.
-TOO_LARGE, UNREADABLE, SPECIAL_FILE, TOO_DEEP, GIT_NAME, UNSTEADY = range(6)
+TOO_LARGE, UNREADABLE, SPECIAL_FILE, TOO_DEEP, GIT_NAME, UNSTEADY, GIT_DIRECTORY = range(7)
 _REASONS = (
     "is larger than max_file_mb",
     "could not be read",
@@ -40,6 +41,7 @@ _REASONS = (
     "is too many folders deep",
     "has a name that some systems take for .git",
     "kept shrinking while it was read",
+    "is a git directory",
 )
 
 
@@ -56,6 +58,10 @@ class Entry(NamedTuple):
     @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
+
+    @property
+    def files(self) -> int:
+        return self.size if stat.S_ISDIR(self.mode) else 1 if self.mode else 0
 
     @property
     def omission(self) -> str | None:
@@ -80,41 +86,55 @@ def write_folder(objects: Objects, folder: Folder) -> Entry:
     entries = [folder.entries[name] for name in names]
     texts = b"\0".join([*names, *chain(*folder.sources)])
     manifest = _HEADER.pack(FORMAT, len(names), len(folder.sources)) + b"".join(starmap(_RECORD.pack, entries)) + texts
-    rows: dict[bytes, bytes] = {}
-    below: set[bytes] = set()
-    files = 0
-    for name, (mode, size, own_hash, oid, manifests) in zip(_git_names(names), entries, strict=True):
-        if stat.S_ISDIR(mode):
-            files += size
-            below.add(b"40000 %s\0%s" % (own_hash.hex().encode(), manifests))
-            if size:
-                rows[name + b"/"] = b"40000 " + name + b"\0" + oid
-        elif mode:
-            files += 1
-            kind = b"120000 " if mode == stat.S_IFLNK else b"100755 " if mode & stat.S_IXUSR else b"100644 "
-            rows[name] = kind + name + b"\0" + oid
-    add = objects.pack.add
-    tree = add(TREE, b"".join(map(rows.__getitem__, sorted(rows))))
-    manifests = add(TREE, b"".join([_OWN_MANIFEST, add(BLOB, manifest), *sorted(below)]))
-    return Entry(stat.S_IFDIR, files, blake3(manifest).digest(), tree, manifests)
+    # Git sorts a folder as if its name ended with a slash.
+    rows = {
+        name + b"/" * entry.is_folder: _row(name, entry) for name, entry in zip(_git_names(names), entries, strict=True)
+    }
+    below = b"".join(_row_below(place, entry) for place, entry in enumerate(entries) if entry.is_folder)
+    tree = b"".join(map(rows.__getitem__, sorted(rows)))
+    return _stored(objects, sum(entry.files for entry in entries), manifest, tree, below)
+
+
+def amend_folder(objects: Objects, entry: Entry, path: bytes, changes: Mapping[bytes, Entry]) -> Entry | None:
+    """What `write_folder` would give for new content under old names, without a step for each unchanged name.
+
+    None if a change is of any other kind.
+    """
+    # Nothing names the git tree of a folder without files, so `gc` does not keep it.
+    if not entry.files:
+        return None
+    stored, below, texts = _read(objects, entry, path)
+    manifest, tree, files = bytearray(stored), objects.read(entry.oid, path), entry.size
+    names = texts[: _HEADER.unpack_from(stored)[1]]
+    for git_name, (name, new) in zip(_git_names(list(changes)), changes.items(), strict=True):
+        place = bisect_left(names, name)
+        if names[place : place + 1] != [name]:
+            return None
+        offset = _HEADER.size + place * _RECORD.size
+        old = Entry(*_RECORD.unpack_from(manifest, offset))
+        row = _row(git_name, old)
+        # One name can end with the bytes that start another's row.
+        if not (old.files and new.files) or old.is_folder != new.is_folder or tree.count(row) != 1:
+            return None
+        _RECORD.pack_into(manifest, offset, *new)
+        tree = tree.replace(row, _row(git_name, new))
+        if new.is_folder:
+            below = below.replace(_row_below(place, old), _row_below(place, new))
+        files += new.files - old.files
+    return _stored(objects, files, bytes(manifest), tree, below)
 
 
 def read_folder(objects: Objects, entry: Entry | None, path: bytes) -> Folder:
     """What is not a folder reads as an empty one."""
     if entry is None or not entry.is_folder:
         return Folder({})
-    what = b"The manifest of ./" + path
-    manifest = objects.read(objects.read(entry.manifests, what)[len(_OWN_MANIFEST) :][:20], what)
-    if blake3(manifest).digest() != entry.hash:
-        raise damaged(what)
-    version, count, sources = _HEADER.unpack_from(manifest)
-    require_format("A revision's manifest", version, FORMAT)
-    end = _HEADER.size + count * _RECORD.size
-    texts = manifest[end:].split(b"\0")
+    manifest, _, texts = _read(objects, entry, path)
+    _, count, sources = _HEADER.unpack_from(manifest)
     names = texts[:count]
     if not {b"", b".", b"..", b".git"}.isdisjoint(names) or b"/" in b"".join(names):
-        raise damaged(what)
-    entries = dict(zip(names, map(Entry._make, _RECORD.iter_unpack(manifest[_HEADER.size : end])), strict=True))
+        raise damaged(b"A name in ./" + path)
+    records = _RECORD.iter_unpack(manifest[_HEADER.size : _HEADER.size + count * _RECORD.size])
+    entries = dict(zip(names, map(Entry._make, records), strict=True))
     return Folder(entries, tuple(Source(*texts[at : at + 3]) for at in range(count, count + 3 * sources, 3)))
 
 
@@ -125,6 +145,35 @@ def differences(old: Folder, new: Folder) -> Iterator[tuple[bytes, Entry | None,
     for name, entry in new.entries.items():
         if (before := old.entries.get(name)) != entry:
             yield name, before, entry
+
+
+def _read(objects: Objects, entry: Entry, path: bytes) -> tuple[bytes, bytes, list[bytes]]:
+    """The verified manifest, the rows for the manifests below it, and its names followed by its rules."""
+    what = b"The manifest of ./" + path
+    rows = objects.read(entry.manifests, what).removeprefix(_OWN_MANIFEST)
+    manifest = objects.read(rows[:20], what)
+    if blake3(manifest).digest() != entry.hash:
+        raise damaged(what)
+    version, count, _ = _HEADER.unpack_from(manifest)
+    require_format("A revision's manifest", version, FORMAT)
+    return manifest, rows[20:], manifest[_HEADER.size + count * _RECORD.size :].split(b"\0")
+
+
+def _stored(objects: Objects, files: int, manifest: bytes, tree: bytes, below: bytes) -> Entry:
+    manifests = objects.add_listing(TREE, _OWN_MANIFEST + objects.add_listing(BLOB, manifest) + below)
+    return Entry(stat.S_IFDIR, files, blake3(manifest).digest(), objects.add_listing(TREE, tree), manifests)
+
+
+def _row(name: bytes, entry: Entry) -> bytes:
+    if not entry.files:
+        return b""
+    kind = stat.S_IFMT(entry.mode)
+    mode = kind if kind != stat.S_IFREG else 0o100755 if entry.mode & stat.S_IXUSR else 0o100644
+    return b"%o %s\0%s" % (mode, name, entry.oid)
+
+
+def _row_below(place: int, entry: Entry) -> bytes:
+    return b"40000 %08x\0%s" % (place, entry.manifests)
 
 
 def _git_names(names: list[bytes]) -> list[bytes]:

@@ -10,6 +10,7 @@ from blake3 import blake3
 
 from forge.workspace.revisions.manifest import Entry
 from forge.workspace.revisions.scan import Seen
+from forge.workspace.revisions.site import Tracked
 
 # marshal's format and the stamps' hash function belong to one version of Python.
 _HEADER = f"forge scan 1 {sys.implementation.cache_tag}\n".encode()
@@ -19,6 +20,7 @@ class Memory(NamedTuple):
     revision: str
     """Holds every object that `seen` names, for as long as it is kept."""
     limit: int
+    tracked: Tracked
     seen: Seen
 
 
@@ -27,14 +29,14 @@ def load(file: Path) -> Memory | None:
         data = file.read_bytes()
         body = memoryview(data)[len(_HEADER) + 32 :]
         if data.startswith(_HEADER + blake3(body).digest()):
-            revision, limit, seen = marshal.loads(body)
-            return Memory(revision, limit, _typed(seen))
+            revision, limit, tracked, seen = marshal.loads(body)
+            return Memory(revision, limit, Tracked(*tracked), _typed(seen))
     return None
 
 
 def save(file: Path, memory: Memory) -> None:
     """Not synced, and not atomic: a torn file fails its hash."""
-    body = marshal.dumps((memory.revision, memory.limit, _plain(memory.seen)), 2)
+    body = marshal.dumps((memory.revision, memory.limit, tuple(memory.tracked), _plain(memory.seen)), 2)
     with suppress(OSError):
         file.unlink(missing_ok=True)
         file.write_bytes(_HEADER + blake3(body).digest() + body)

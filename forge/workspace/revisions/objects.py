@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 STREAMED_BYTES = 8 * 2**20
 CHUNK_BYTES = 2**20
+_LISTINGS_BYTES = 24 * 2**20
 
 _SETTINGS = (
     # Git streams a large blob only if it is no delta, and would otherwise map whole packs.
@@ -30,15 +32,37 @@ _SETTINGS = (
 )
 
 
+class Listings:
+    """The manifests and trees that this process wrote last, which its next checkpoint starts from."""
+
+    def __init__(self) -> None:
+        self.by_id: OrderedDict[bytes, bytes] = OrderedDict()
+        self._bytes = 0
+
+    def keep(self, oid: bytes, data: bytes) -> None:
+        self._bytes += len(data) - len(self.by_id.pop(oid, b""))
+        self.by_id[oid] = data
+        while self._bytes > _LISTINGS_BYTES:
+            self._bytes -= len(self.by_id.popitem(last=False)[1])
+
+
 class Objects:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, listings: Listings) -> None:
         self.store = store
+        self._listings = listings
         self.folder = store.path / "objects" / "pack"
         # Asked directly, because the whole database lists its folder again after every miss.
         packs = pygit2.OdbBackendPack(str(store.path / "objects"))
         self.pack = PackWriter(self.folder, lambda oid: packs.exists(pygit2.Oid(raw=oid)))
 
+    def add_listing(self, kind: int, data: bytes) -> bytes:
+        oid = self.pack.add(kind, data, is_hashes=True)
+        self._listings.keep(oid, data)
+        return oid
+
     def read(self, oid: bytes, what: bytes) -> bytes:
+        if (data := self._listings.by_id.get(oid)) is not None:
+            return data
         try:
             return self.store.git.odb.read(pygit2.Oid(raw=oid))[1]
         except (pygit2.GitError, OSError, KeyError, ValueError):

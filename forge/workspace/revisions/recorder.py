@@ -9,7 +9,7 @@ from forge.workspace.revisions.memory import Memory
 from forge.workspace.revisions.objects import Objects
 from forge.workspace.revisions.results import Progress
 from forge.workspace.revisions.scan import Scan, Seen, Suspects
-from forge.workspace.revisions.site import Site
+from forge.workspace.revisions.site import Site, Tracked
 from forge.workspace.revisions.watch import Watcher
 
 # A process that goes on has its last scan at hand, and writes it out only when others would have much to read again.
@@ -47,16 +47,12 @@ class Recorder:
         last = None if thorough else self._recall(journal, limit)
         watcher = self.watcher
         # Both the watcher's news and `only` are relative to this process's last scan.
-        follows = self._memory is not None and last is self._memory.seen
+        follows = last is not None and last is self._memory
         suspects = only if follows else None
         if watcher and suspects is None:
             suspects = watcher.drain(trusting=trust_watcher and follows)
         scan = Scan(self._site, objects, limit, self._progress, watcher.enter if watcher else _unwatched)
-        seen = scan.run(last, suspects)
-        if scan.doubtful:
-            if watcher:
-                watcher.drain(trusting=False)
-            seen = scan.run(last)
+        tracked, seen = self._look(scan, last, suspects, watcher)
         current = journal.creation(journal.current) if journal.current else None
         same = (
             event
@@ -72,7 +68,7 @@ class Recorder:
             objects.pack.publish()
         else:
             objects.pack.close()
-        self._memory = Memory(creation.payload["created"], limit, seen)
+        self._memory = Memory(creation.payload["created"], limit, tracked, seen)
         if watcher:
             watcher.settle()
         self._unwritten += scan.files_read
@@ -84,16 +80,29 @@ class Recorder:
     def peek(self, objects: Objects, journal: Journal) -> Seen:
         """Makes the present readable from the store, but no revision. `gc` removes what no checkpoint comes to use."""
         limit = self._limit()
-        seen = Scan(self._site, objects, limit, self._progress, _unwatched).run(self._recall(journal, limit))
+        _, seen = self._look(Scan(self._site, objects, limit, self._progress, _unwatched), self._recall(journal, limit))
         objects.pack.publish()
         return seen
 
-    def _recall(self, journal: Journal, limit: int) -> Seen | None:
+    def _look(
+        self, scan: Scan, last: Memory | None, suspects: Suspects | None = None, watcher: Watcher | None = None
+    ) -> tuple[Tracked, Seen]:
+        known, old = (last.tracked, last.seen) if last else (None, None)
+        assumed = self._site.tracked(known)
+        seen = scan.run(old, assumed.text, suspects)
+        tracked = self._site.tracked() if scan.rules_changed and assumed is known else assumed
+        if scan.doubtful or tracked.text != assumed.text:
+            if watcher:
+                watcher.drain(trusting=False)
+            seen = scan.run(old, tracked.text)
+        return tracked, seen
+
+    def _recall(self, journal: Journal, limit: int) -> Memory | None:
         def is_usable(found: Memory | None) -> bool:
             return found is not None and found.limit == limit and journal.is_kept(found.revision)
 
         found = self._memory if is_usable(self._memory) else memory.load(journal.folder / "scan")
-        return found.seen if found and is_usable(found) else None
+        return found if is_usable(found) else None
 
     def _limit(self) -> int:
         return int(self._site.settings().max_file_mb * 2**20)

@@ -1,5 +1,6 @@
 """A restore from its first event to its last. The first holds all that another process needs to finish it."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,11 +8,13 @@ from dataclasses import dataclass
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import Event
 from forge.workspace.revisions.apply import Application
+from forge.workspace.revisions.comparison import uncovered
+from forge.workspace.revisions.ignore import Rules
 from forge.workspace.revisions.journal import FAILED, RESTORED, STARTED, Journal, root_of
 from forge.workspace.revisions.objects import Objects
 from forge.workspace.revisions.recorder import Recorder
 from forge.workspace.revisions.results import Degraded, Progress, Restored, short
-from forge.workspace.revisions.selection import find
+from forge.workspace.revisions.selection import require_paths
 from forge.workspace.revisions.site import Site
 
 
@@ -28,13 +31,8 @@ class Restorer:
     ) -> Restored:
         """`previous` is the present, just saved."""
         ids = {"revision": target.payload["created"], "previous": previous.payload["created"]}
-        for path in paths:
-            if not any(find(self.objects, root_of(side), path) for side in (target, previous)):
-                raise ForgeError(
-                    Code.VALIDATION,
-                    f"Neither revision {short(ids['revision'])} nor the present holds {path}.",
-                    hint="Check its spelling. Ignored files are never saved.",
-                )
+        sides = f"revision {short(ids['revision'])} nor the present"
+        require_paths(self.objects, paths, (root_of(target), root_of(previous)), sides)
         # A restore of some paths does not mend what a failed one left elsewhere.
         earlier = self.journal.degraded if paths else None
         started = self.journal.record(
@@ -50,7 +48,8 @@ class Restorer:
 
     def finish_interrupted(self) -> Restored | None:
         """A failure is recorded, and does not stop the command that found it."""
-        if (last := self.journal.last) and last.kind == STARTED:
+        if last := self.journal.interrupted():
+            self.progress(f"Finishing the interrupted restore of {short(last.payload['revision'])}", 0)
             with suppress(ForgeError):
                 return self._carry_out(last, resumed=True)
         return None
@@ -59,9 +58,11 @@ class Restorer:
         journal, said, session_id = self.journal, started.payload, started.session_id
         ids = {"revision": said["revision"], "previous": said["previous"]}
         target, report = journal.creation(said["revision"]), Restored(**ids)
-        application = Application(self.objects, report, started.event_id, said["paths"], self.progress)
+        before = root_of(journal.creation(said["previous"]))
+        spared = set(journal.uncovered()) - set(said["paths"])
+        application = Application(self.objects, report, started.event_id, said["paths"], self.progress, spared)
         try:
-            application.run(self.site.root, root_of(journal.creation(said["previous"])), root_of(target))
+            application.run(self.site.root, before, root_of(target))
             # Reading back what was touched also saves whatever turned out not to be as the scan had said.
             result, _ = self.recorder.save(
                 self.objects,
@@ -72,6 +73,9 @@ class Restorer:
                 like=target,
                 after_restore=True,
             )
+            spared = {path for path in spared if os.path.lexists(self.site.root / path)}
+            if result.payload["manifest"] != target.payload["manifest"]:
+                spared.update(map(os.fsdecode, uncovered(self.objects, before, root_of(result), Rules())))
         except (ForgeError, OSError) as error:
             degraded = Degraded(**ids, reason=str(error))
             with suppress(ForgeError, OSError):
@@ -93,5 +97,6 @@ class Restorer:
             written=len(report.written),
             removed=len(report.removed),
             complete=report.complete,
+            uncovered=sorted(spared),
         )
         return report

@@ -1,21 +1,24 @@
 """Saves the working files, reading only those whose status differs from the last scan's."""
 
 import os
+import re
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from forge.workspace.revisions import reading
-from forge.workspace.revisions.ignore import REPOSITORY, RULE_FILES, Rules, Source
+from forge.workspace.revisions.ignore import REPOSITORY, RULE_FILES, TRACKED, Rules, Source
 from forge.workspace.revisions.manifest import (
+    GIT_DIRECTORY,
     GIT_NAME,
     TOO_DEEP,
     UNREADABLE,
     UNSTEADY,
     Entry,
     Folder,
+    amend_folder,
     read_folder,
     write_folder,
 )
@@ -30,6 +33,8 @@ SETTLING_NS = 30_000_000
 _WHOLE_SECONDS_SETTLING_NS = 2_100_000_000
 _UNTRUSTED = 0
 _MARKS = (b".git", *RULE_FILES)
+# In .pulsing: the store, the reply cache, and a store that is being made.
+_OWN = re.compile(rb"store(-cache|\.\w{8})?")
 
 
 class Seen(NamedTuple):
@@ -49,7 +54,12 @@ class Seen(NamedTuple):
     polled: bool
     """Whether anything here or below has to be looked at even if no change was announced."""
     left_out: dict[bytes, Entry]
-    """Here and below, by path."""
+
+    def all_left_out(self, path: bytes = b"") -> Iterator[tuple[bytes, Entry]]:
+        yield from ((path + name, entry) for name, entry in self.left_out.items())
+        for name, child in self.folders.items():
+            if child.polled:
+                yield from child.all_left_out(path + name + b"/")
 
 
 _NOTHING = Seen(Entry(0, 0), _UNTRUSTED, (), b"", {}, {}, frozenset(), False, {})
@@ -79,11 +89,13 @@ class Scan:
         self._started = time.time_ns()
         self._bytes = 0
         self.files_read = 0
+        self.rules_changed = False
         self.doubtful = False
         """A new hard link was found, so a name that was not among the suspects may have changed."""
 
-    def run(self, last: Seen | None, suspects: Suspects | None = None) -> Seen:
+    def run(self, last: Seen | None, tracked: bytes, suspects: Suspects | None = None) -> Seen:
         """Without `suspects`, everything is looked at."""
+        self._tracked = (Source(TRACKED, b"", tracked),) if tracked else ()
         root = os.open(self._site.root, reading.AS_FOLDER)
         try:
             seen = self._visit(root, b"", last or _NOTHING, Rules(), suspects)
@@ -95,58 +107,63 @@ class Scan:
         if suspects is None:
             self._entering(fd, path)
         status = os.fstat(fd)
-        stamp = hash(identity(status))
         named = None if suspects is None else suspects.get(path, set())
         # Where changes are announced, a stamp that was too fresh to trust is no reason to list the folder again.
-        listed = stamp == old.stamp or (named is not None and not named and not old.polled)
-        listing = None if listed else self._list(fd, path)
+        is_listed = hash(identity(status)) == old.stamp or (named == set() and not old.polled)
+        listing = None if is_listed else self._list(fd, path)
+        if path and listing and listing.get(b"objects") and listing.get(b"refs") and b"HEAD" in listing:
+            return _NOTHING._replace(entry=Entry(0, GIT_DIRECTORY))
         marks = old.marks if listing is None else tuple(mark for mark in _MARKS if mark in listing)
         sources = self._sources(fd, path, marks) if marks or not path else ()
         rules = outer.within(path, sources) if sources else outer
-        if rules.key != old.rules:
-            listing = self._list(fd, path) if listing is None else listing
-            if suspects is not None:
-                return self._visit(fd, path, old, outer, None)
-        if listing is None:
+        same_rules = rules.key == old.rules
+        self.rules_changed |= not same_rules and bool(old.entry.mode or sources)
+        if not same_rules and suspects is not None:
+            return self._visit(fd, path, old, outer, None)
+        if listing is None and same_rules:
             stamp, files, folders = old.stamp, list(old.files), list(old.folders)
         else:
-            stamp = stamp if self._has_settled(status) else _UNTRUSTED
-            files, folders = self._sift(listing, path, rules, old if rules.key == old.rules else _NOTHING)
+            stamp = hash(identity(status)) if self._has_settled(status) else _UNTRUSTED
+            files, folders = self._sift(listing or self._list(fd, path), path, rules, old if same_rules else _NOTHING)
 
         stamps, changes, linked = self._files(fd, files, old, named)
-        children: dict[bytes, Seen] = {}
-        for name in folders:
+        children = self._folders(fd, path, folders, old, rules, suspects) if folders else {}
+        is_same = stamps is old.files and (stamp, marks, status.st_mode) == (old.stamp, old.marks, old.entry.mode)
+        if is_same and same_rules and children == old.folders and len(children) == len(folders):
+            return old
+        for name, child in children.items():
+            if name not in old.folders or child.entry != old.folders[name].entry:
+                changes[name] = child.entry
+        if len(stamps) + len(children) < len(files) + len(folders):
+            stamp = _UNTRUSTED
+
+        entry, left_out = None, old.left_out
+        # A new name is always among the changes, where `amend_folder` declines it.
+        if old.entry.mode and same_rules and (len(stamps), len(children)) == (len(old.files), len(old.folders)):
+            entry = amend_folder(self._objects, old.entry, path, changes) if changes else old.entry
+        if entry is None:
+            known = {**read_folder(self._objects, old.entry, path).entries, **changes}
+            entries = {name: known[name] for name in (*stamps, *children)}
+            entry = write_folder(self._objects, Folder(entries, sources))
+            left_out = {name: found for name, found in entries.items() if not found.mode}
+        polled = bool(linked or left_out) or b".git" in marks or any(child.polled for child in children.values())
+        entry = entry._replace(mode=status.st_mode)
+        return Seen(entry, stamp, marks, rules.key, stamps, children, linked, polled, left_out)
+
+    def _folders(
+        self, fd: int, path: bytes, names: list[bytes], old: Seen, rules: Rules, suspects: Suspects | None
+    ) -> dict[bytes, Seen]:
+        children = {}
+        named = suspects.get(path, ()) if suspects else ()
+        for name in names:
             below, before = path + name + b"/", old.folders.get(name, _NOTHING)
             # A folder that was itself named may be another one altogether, of which nothing was announced.
-            known = suspects if named is not None and name not in named and before.entry.mode else None
+            known = suspects if name not in named and before.entry.mode else None
             if known is not None and below not in known and not before.polled:
                 children[name] = before
             elif child := self._descend(fd, name, below, before, rules, known):
                 children[name] = child
-                if child.entry != before.entry or before is _NOTHING:
-                    changes[name] = child.entry
-        if len(stamps) + len(children) < len(files) + len(folders):
-            stamp = _UNTRUSTED
-
-        entry, left_out = old.entry, old.left_out
-        if (
-            changes
-            or (len(stamps), len(children), rules.key) != (len(old.files), len(old.folders), old.rules)
-            or not entry.mode
-        ):
-            saved = read_folder(self._objects, entry, path)
-            entries = {**saved.entries, **changes}
-            if len(entries) > len(stamps) + len(children):
-                entries = {name: entries[name] for name in (*stamps, *children)}
-            if not entry.mode or (entries, sources) != saved:
-                entry = write_folder(self._objects, Folder(entries, sources))
-            left_out = {path + name: found for name, found in entries.items() if not found.mode}
-            for child in children.values():
-                left_out |= child.left_out
-        if entry.mode != status.st_mode:
-            entry = entry._replace(mode=status.st_mode)
-        polled = bool(linked or left_out) or b".git" in marks or any([child.polled for child in children.values()])  # noqa: C419
-        return Seen(entry, stamp, marks, rules.key, stamps, children, linked, polled, left_out)
+        return children
 
     def _descend(
         self, parent: int, name: bytes, path: bytes, old: Seen, rules: Rules, suspects: Suspects | None
@@ -174,8 +191,10 @@ class Scan:
         """The stamps of all these files, the entries of those that had to be read, and the hard-linked ones."""
         stamps = {}
         if named is not None:
-            stamps = {name: old.files[name] for name in old.files.keys() & names}
-            again = named | old.linked | {path.rpartition(b"/")[2] for path in old.left_out}
+            again = named.union(old.linked, old.left_out)
+            if not again and names == list(old.files):
+                return old.files, {}, old.linked
+            stamps = {name: old.files[name] for name in names if name in old.files}
             names = [name for name in names if name in again or name not in stamps]
         try:
             statuses: list[os.stat_result | None] = list(map(partial(os.lstat, dir_fd=fd), names))
@@ -219,7 +238,7 @@ class Scan:
         with os.scandir(fd) as found:
             listing = {os.fsencode(item.name): item.is_dir(follow_symlinks=False) for item in found}
         if path == b".pulsing/" or path.endswith(b"/.pulsing/"):
-            return {name: is_folder for name, is_folder in listing.items() if not name.startswith(b"store")}
+            return {name: is_folder for name, is_folder in listing.items() if not _OWN.fullmatch(name)}
         return listing
 
     def _sift(
@@ -235,7 +254,7 @@ class Scan:
         return files, folders
 
     def _sources(self, fd: int, path: bytes, marks: tuple[bytes, ...]) -> tuple[Source, ...]:
-        sources = [] if path else list(self._site.outer_rules())
+        sources = [] if path else [*self._tracked, *self._site.outer_rules()]
         if path and b".git" in marks:
             personal = read_rules(self._site.rule_files[0][0])
             own = read_rules(self._site.root / os.fsdecode(path) / ".git" / "info" / "exclude")

@@ -49,7 +49,14 @@ def relative_paths(root: Path, paths: Paths) -> list[str]:
     return [] if "." in found else found
 
 
-def find(objects: Objects, entry: Entry | None, path: str) -> Entry | None:
+def require_paths(objects: Objects, paths: Sequence[str], roots: Sequence[Entry], sides: str) -> None:
+    for path in paths:
+        if not any(_find(objects, root, path) for root in roots):
+            hint = "Check its spelling. Ignored files are never saved."
+            raise ForgeError(Code.VALIDATION, f"Neither {sides} holds {path}.", hint=hint)
+
+
+def _find(objects: Objects, entry: Entry | None, path: str) -> Entry | None:
     folder = b""
     for name in os.fsencode(path).split(b"/"):
         entry = read_folder(objects, entry, folder).entries.get(name)

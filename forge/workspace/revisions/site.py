@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote_from_bytes
 
 from pydantic import Field
 
@@ -12,6 +14,7 @@ from forge.protocol.records import Settings
 from forge.workspace import git, layout
 from forge.workspace.config import CONFIG_FILE
 from forge.workspace.revisions.ignore import GIT, Source
+from forge.workspace.revisions.reading import identity
 from forge.workspace.settings import parse_toml
 
 SETTINGS_FILE = ".pulsing/revisions.toml"
@@ -21,9 +24,15 @@ _MAIN = "main"
 class RevisionSettings(Settings):
     """In a file of their own, so that a broken forge.toml cannot stop the restore that would mend it."""
 
-    max_file_mb: float = Field(default=4096, gt=0)
+    max_file_mb: float = Field(default=4096, gt=0, le=2**30)
     keep_last: int = Field(default=100, ge=1)
     keep_days: float = Field(default=30, ge=0, le=36500)
+
+
+class Tracked(NamedTuple):
+    index_stamp: int
+    text: bytes
+    """As a TRACKED source has it."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,7 @@ class Site:
     """Git's ignore files outside the workspace, weakest first, each with the way from its folder to the workspace."""
     private: frozenset[bytes]
     """Git directories inside the workspace, which need not be named `.git`."""
+    index: Path | None = None
 
     @classmethod
     def of(cls, root: Path) -> "Site":
@@ -58,7 +68,19 @@ class Site:
             _MAIN if own == common else f"worktree-{digest(os.fsencode(own.name))[:16]}",
             tuple((file, b"" if base == root else bytes(root.relative_to(base)) + b"/") for file, base in files),
             frozenset(bytes(folder.relative_to(root)) for folder in (own, common) if folder.is_relative_to(root)),
+            own / "index",
         )
+
+    def tracked(self, known: Tracked | None = None) -> Tracked:
+        """`known` serves for as long as git's index is the same. The caller drops it when the rules change."""
+        if not (self.index and self.index.exists()):
+            return Tracked(0, b"")
+        stamp = hash(identity(self.index.stat()))
+        if known and known.index_stamp == stamp:
+            return known
+        # A broken index must not stop a restore. What it would have listed is then ignored, and so left alone.
+        found = git.attempt(self.root, "-c", "core.fsmonitor=false", "ls-files", "-zci", "--exclude-standard").stdout
+        return Tracked(stamp, " ".join(map(quote_from_bytes, found.split(b"\0")[:-1])).encode())
 
     def outer_rules(self) -> tuple[Source, ...]:
         return tuple(Source(GIT, prefix, text) for file, prefix in self.rule_files if (text := read_rules(file)))
@@ -75,7 +97,10 @@ def read_rules(file: Path) -> bytes:
 def find_root(start: Path) -> Path:
     """The nearest folder at or above `start` that is a workspace, else the checkout's top, else `start`."""
     start = start.resolve()
+    below: list[Path] = []
     for folder in (start, *start.parents):
         if any((folder / mark).exists() for mark in (CONFIG_FILE, layout.LOCAL_STORE, ".git")):
-            return folder
+            # A workspace whose .pulsing was deleted is still known by its store, and is the one to restore.
+            return next((one for one in below if layout.Workspace(one).store_path.exists()), folder)
+        below.append(folder)
     return start

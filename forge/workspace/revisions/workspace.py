@@ -17,7 +17,7 @@ from forge.workspace import sources
 from forge.workspace.revisions import comparison, upkeep
 from forge.workspace.revisions.apply import Application
 from forge.workspace.revisions.journal import HELD, LATEST, RELEASED, Journal, revision_of, root_of
-from forge.workspace.revisions.objects import Objects
+from forge.workspace.revisions.objects import Listings, Objects
 from forge.workspace.revisions.recorder import Recorder
 from forge.workspace.revisions.restoring import Restorer
 from forge.workspace.revisions.results import (
@@ -30,7 +30,7 @@ from forge.workspace.revisions.results import (
     Revision,
     short,
 )
-from forge.workspace.revisions.selection import Paths, Selection, relative_paths
+from forge.workspace.revisions.selection import Paths, Selection, relative_paths, require_paths
 from forge.workspace.revisions.site import RevisionSettings, Site, find_root
 from forge.workspace.revisions.watch import Watcher
 from forge.workspace.settings import validate
@@ -55,6 +55,7 @@ class Workspace:
         self._site = Site.of(Path(root))
         self._progress = progress
         self._clock = clock
+        self._listings = Listings()
         self._recorder = Recorder(self._site, progress, Watcher.start(self.root) if watch else None)
 
     @classmethod
@@ -91,7 +92,7 @@ class Workspace:
         return Checkpoint(
             **vars(revision_of(creation)),
             created=journal.current != before,
-            left_out={os.fsdecode(path): str(entry.omission) for path, entry in sorted(seen.left_out.items())},
+            left_out={os.fsdecode(path): str(entry.omission) for path, entry in sorted(seen.all_left_out())},
             finished=finished,
             degraded=journal.degraded,
         )
@@ -117,16 +118,28 @@ class Workspace:
             previous, _ = self._recorder.save(work.objects, journal, "Before an undo", session_id)
             for seq, revision in journal.steps_back():
                 if (target := journal.creation(revision)).payload["manifest"] != previous.payload["manifest"]:
-                    return work.restore(previous, journal.resolve(target.payload["created"]), (), session_id, seq)
+                    if not journal.is_kept(revision):
+                        problem = f"The state before this one, {short(revision)}, was dropped by `forge gc`."
+                        raise ForgeError(Code.CONFLICT, problem, hint="Restore another from `forge history`.")
+                    return work.restore(previous, target, (), session_id, seq)
         raise ForgeError(Code.CONFLICT, "There is nothing earlier to go back to.", hint="See `forge history`.")
 
     def history(self, limit: int | None = None) -> History:
+        if limit and limit < 0:
+            raise ForgeError(Code.VALIDATION, f"The limit is {limit}.", hint="Give 0 or more, or none for all.")
         if not self._site.store.exists():
             return History([], None, None)
         with self._opened() as work:
             journal = work.journal
             kept = (event for event in journal.creations() if journal.is_kept(event.payload["created"]))
             return History(list(map(revision_of, islice(kept, limit))), journal.current, journal.degraded)
+
+    def find(self, name: str) -> Revision | None:
+        """None if no revision ever had this name."""
+        if not self._site.store.exists():
+            return None
+        with self._opened() as work:
+            return revision_of(work.journal.resolve(name)) if work.journal.named(name) else None
 
     def diff(
         self,
@@ -137,12 +150,13 @@ class Workspace:
         patches: bool = False,
     ) -> list[Change]:
         """Without `new`, compares with the present. Makes no revision."""
-        selection = Selection(relative_paths(self.root, paths))
+        chosen = relative_paths(self.root, paths)
         with self._opened() as work:
             objects, journal = work.objects, work.journal
             before = root_of(journal.resolve(str(old)))
             after = self._recorder.peek(objects, journal).entry if new is None else root_of(journal.resolve(str(new)))
-            found = sorted(comparison.changed(objects, before, after, selection), key=lambda change: change[0])
+            require_paths(objects, chosen, (before, after), "side")
+            found = sorted(comparison.changed(objects, before, after, Selection(chosen)), key=lambda change: change[0])
             return [comparison.describe(objects, *change, patches) for change in found]
 
     def files(self, revision: str | Revision, patterns: Sequence[str]) -> Files:
@@ -197,7 +211,7 @@ class Workspace:
             return []
         found: list[str] = []
         try:
-            with self._opened() as work:
+            with self._opened(cold=True) as work:
                 found += comparison.audit(work.objects, work.journal)
         except ForgeError as error:
             if error.code is not Code.STORAGE_ERROR:
@@ -224,7 +238,8 @@ class Workspace:
         self.close()
 
     @contextmanager
-    def _opened(self, *, create: bool = False) -> Iterator[Restorer]:
+    def _opened(self, *, create: bool = False, cold: bool = False) -> Iterator[Restorer]:
+        """With `cold`, all that is read comes from the disk."""
         if not create and not self._site.store.exists():
             raise ForgeError(Code.VALIDATION, f"{self.root} has no revisions yet.", hint="Run `forge checkpoint`.")
         try:
@@ -234,7 +249,7 @@ class Workspace:
                 if not stack.enter_context(store.lock("revisions", wait=False)):
                     self._progress("Waiting for another command", 0)
                     stack.enter_context(store.lock("revisions"))
-                objects = Objects(store)
+                objects = Objects(store, Listings() if cold else self._listings)
                 stack.callback(objects.pack.close)
                 journal = Journal(store, self._site.lane, self._clock)
                 yield Restorer(self._site, objects, journal, self._recorder, self._progress)
