@@ -14,6 +14,7 @@ from forge.store import chain
 from forge.store.events import parse_line
 from forge.store.repository import RESTORE_HINT, storage_errors
 from forge.store.tree import Tree
+from forge.workspace.layout import Workspace
 from forge_evolution.context import Capability, Context
 from forge_evolution.decisions import Referee
 from forge_evolution.ledger import Ledger, SnapshotStore
@@ -29,6 +30,7 @@ class Audit(Record):
     events: int
     head: str
     problems: list[str]
+    revisions: int = 0
 
 
 def log(context: Context, target: str | None = None) -> Iterator[dict[str, Any]]:
@@ -47,7 +49,18 @@ def verify(context: Context, anchor: str | None = None) -> Audit:
     if anchor is not None and not re.fullmatch("[0-9a-f]{12,64}", anchor := anchor.strip().lower()):
         hint = "Give at least 12 digits of the hash that `forge verify` printed."
         raise ForgeError(Code.VALIDATION, "The anchor is not a hash.", hint=hint)
-    return examine(lambda: Ledger(context.store, shelf=context.shelf), anchor=anchor)
+    from forge.workspace import revisions
+
+    history = revisions.Workspace.around(context.folder)
+    problems = history.verify()
+    if anchor is None and not Workspace.find(context.folder) and (problems or history.find("latest")):
+        # Revisions need no targets, and so no ledger.
+        found = Audit(ok=True, events=0, head=chain.GENESIS, problems=[])
+    else:
+        found = examine(lambda: Ledger(context.store, shelf=context.shelf), anchor=anchor)
+    kept = 0 if problems else len(history.history().revisions)
+    problems = found.problems + problems
+    return found.model_copy(update={"ok": not problems, "problems": problems, "revisions": kept})
 
 
 def examine(

@@ -22,18 +22,21 @@ from forge_evolution.risk import refuse_l3, risk_level
 def create_candidate(
     context: Context, target: str, goal: str, *, revision: str | None = None, command_id: str | None = None
 ) -> CandidateState:
-    """Freezes the target's working files, or its files in the commit `revision`, with the workspace's judge."""
+    """Freezes the target's working files, or those in a commit or a workspace revision, with the present judge."""
     goal = require_text(goal, "goal")
     workspace = context.workspace
-    with context.transaction(context.command(Capability.CREATE, command_id, target, goal, revision)) as transaction:
+    command = context.command(Capability.CREATE, command_id, target, goal, revision)
+    # Before the transaction, because `gc` takes the revisions' lock first and the ledger's second.
+    saved, saved_files = _saved_files(workspace, target, revision) if revision else (None, {})
+    with context.transaction(command) as transaction:
         if earlier := transaction.earlier_result():
             return transaction.candidate(earlier["candidate_id"])
         config = workspace.config()
         judge = Judge(target, config, working_files(workspace))
         active = transaction.target(target).active
-        commit = resolve_commit(workspace.root, revision) if revision else None
+        commit = resolve_commit(workspace.root, revision) if revision and not saved else None
         source = commit_files(workspace.root, commit) if commit else working_files(workspace)
-        files = read_target(workspace, config, judge, source)
+        files = read_target(workspace, config, judge, (lambda _: saved_files) if saved else source)
         baseline = transaction.revisions.get(active.content_hash)
         if files == baseline:
             raise ForgeError(
@@ -56,6 +59,7 @@ def create_candidate(
             declared_goal=goal,
             changed_paths=tuple(changed_paths(baseline, files)),
             source_commit=commit,
+            source_revision=saved,
             created_by=context.actor,
             authors=_authors(workspace, transaction, active, commit, judge) if commit else (),
             created_at=timestamp(transaction.now),
@@ -71,6 +75,24 @@ def create_candidate(
         store.swap(f"refs/forge/candidates/{identifier}", None, store.commit(tree, None, message, transaction.now))
         transaction.commit({"candidate_id": identifier})
         return transaction.candidate(identifier)
+
+
+def _saved_files(workspace: Workspace, target: str, name: str) -> tuple[str | None, Files]:
+    """The workspace revision that `name` means, if it means one, and the target's files in it."""
+    from forge.workspace import revisions
+
+    history = revisions.Workspace(workspace.root)
+    if not (found := history.find(name)):
+        return None, {}
+    if git.answer(workspace.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"):
+        raise ForgeError(
+            Code.VALIDATION,
+            f"'{name}' names both a commit and a workspace revision.",
+            hint=f"Write {found.revision} for the revision, or {name}^0 for the commit.",
+        )
+    return found.revision, history.files(
+        found, Judge(target, workspace.config(), working_files(workspace)).target.paths
+    )
 
 
 def _authors(workspace: Workspace, ledger: Ledger, active: Release, commit: str, judge: Judge) -> tuple[str, ...]:

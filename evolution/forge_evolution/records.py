@@ -36,6 +36,7 @@ class Candidate(Record):
     declared_goal: str
     changed_paths: tuple[str, ...]
     source_commit: str | None = None
+    source_revision: str | None = None
     producer_session_id: str | None = None
     producer_turn_id: str | None = None
     created_by: str

@@ -24,7 +24,7 @@ CONTROLLER_VERBS = {
     "publish": "Put the active version where applications read it",
     "export": "Write the verified active files into a folder",
     "log": "Show the ledger's events",
-    "verify": "Check the whole ledger against its hashes",
+    "verify": "Check the ledger and the revisions against their hashes",
 }
 OWN_VERBS = {
     "checkpoint": "Save the workspace's files as a revision",

@@ -22,7 +22,9 @@ app = new_app("Freeze a change, and look at frozen ones.")
 def create(
     target: Target,
     goal: Annotated[str, typer.Option(metavar="TEXT", help="What the change is for. It goes on record.")],
-    revision: Annotated[str | None, typer.Option("--from", metavar="REV", help="Take the files of a commit.")] = None,
+    revision: Annotated[
+        str | None, typer.Option("--from", metavar="REV", help="Take the files of a commit or a workspace revision.")
+    ] = None,
     command_id: CommandId = None,
     json: Json = False,
 ) -> None:

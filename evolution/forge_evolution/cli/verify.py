@@ -30,5 +30,7 @@ def verify(
 def show_audit(found: Audit) -> None:
     for problem in found.problems:
         say(styled("Damaged: ", "red"), problem)
-    if found.ok:
+    if found.ok and found.revisions:
+        say(styled("Verified", "green"), f" {counted(found.revisions, 'workspace revision')}.")
+    if found.ok and (found.events or not found.revisions):
         say(styled("Verified", "green"), f" {counted(found.events, 'event')}. The last has the hash {found.head}")
