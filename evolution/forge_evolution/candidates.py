@@ -90,9 +90,7 @@ def _saved_files(workspace: Workspace, target: str, name: str) -> tuple[str | No
             f"'{name}' names both a commit and a workspace revision.",
             hint=f"Write {found.revision} for the revision, or {name}^0 for the commit.",
         )
-    return found.revision, history.files(
-        found, Judge(target, workspace.config(), working_files(workspace)).target.paths
-    )
+    return found.revision, history.files(found, workspace.config().target(target).paths)
 
 
 def _authors(workspace: Workspace, ledger: Ledger, active: Release, commit: str, judge: Judge) -> tuple[str, ...]:

@@ -79,9 +79,11 @@ class Rules(NamedTuple):
         """The kind of source that decides, and whether it ignores."""
         name += _END
         for source, depth in self.layers:
+            if depth > len(folder):
+                continue
             on_names, on_paths, verdicts = _compiled(source.text, is_folder)
             by_name, by_path = on_names.fullmatch(name), on_paths.fullmatch(source.prefix + folder[depth:] + name)
-            if (by_name or by_path) and depth <= len(folder):
+            if by_name or by_path:
                 return source.kind, verdicts[max(int(str(hit.lastgroup)[1:]) for hit in (by_name, by_path) if hit)]
         return GIT, False
 

@@ -88,6 +88,7 @@ class Scan:
         self._entering = entering
         self._started = time.time_ns()
         self._bytes = 0
+        self._tracked: tuple[Source, ...] = ()
         self.files_read = 0
         self.rules_changed = False
         self.doubtful = False
