@@ -20,7 +20,7 @@ env:
 [% macro prepare() %]
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version: "3.15"
       # Before the checkout, so that nothing in a change can stand in for the controller.
       - name: Install Forge
         working-directory: ${{ runner.temp }}

@@ -7,7 +7,7 @@
 # Add a pipeline schedule for observation, and have a code owner review changes to this file.
 
 .forge:
-  image: python:3.12
+  image: python:3.15
   variables:
     FORGE_SOURCE_URL: [[ source | tojson ]]
     FORGE_ACTOR: gitlab-ci

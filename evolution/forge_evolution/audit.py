@@ -21,6 +21,7 @@ from forge_evolution.ledger import Ledger, SnapshotStore
 from forge_evolution.projections import ATTEMPTS, CANDIDATES, PROJECTIONS, TARGET_KINDS, TARGETS, Projection
 from forge_evolution.records import Attempts, CandidateState, TargetState
 from forge_evolution.report import Report
+lazy from forge.workspace import revisions
 
 _STATE_FOLDERS = tuple(f"{projection.folder}/" for projection in PROJECTIONS)
 
@@ -49,7 +50,6 @@ def verify(context: Context, anchor: str | None = None) -> Audit:
     if anchor is not None and not re.fullmatch("[0-9a-f]{12,64}", anchor := anchor.strip().lower()):
         hint = "Give at least 12 digits of the hash that `forge verify` printed."
         raise ForgeError(Code.VALIDATION, "The anchor is not a hash.", hint=hint)
-    from forge.workspace import revisions
 
     history = revisions.Workspace.around(context.folder)
     problems = history.verify()

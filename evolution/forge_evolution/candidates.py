@@ -17,6 +17,7 @@ from forge_evolution.ledger import Ledger
 from forge_evolution.lifecycle import TRANSITIONS, Stage
 from forge_evolution.records import Candidate, CandidateState, Release, short
 from forge_evolution.risk import refuse_l3, risk_level
+lazy from forge.workspace import revisions
 
 
 def create_candidate(
@@ -79,7 +80,6 @@ def create_candidate(
 
 def _saved_files(workspace: Workspace, target: str, name: str) -> tuple[str | None, Files]:
     """The workspace revision that `name` means, if it means one, and the target's files in it."""
-    from forge.workspace import revisions
 
     history = revisions.Workspace(workspace.root)
     if not (found := history.find(name)):

@@ -20,6 +20,7 @@ from forge_evolution.records import Attempt, Candidate, short
 from forge_evolution.report import Report, read_report
 from forge_evolution.running.job import BASELINE, InvalidCandidate, Job, Options
 from forge_evolution.statistics.decision import Verdict
+lazy from forge_evolution.running.engine import compare, sample
 
 
 def evaluate(
@@ -65,8 +66,6 @@ def evaluate(
             transaction.emit("evaluation.started", proposal.target_ref, state.id, run=job.run)
             transaction.commit()
         try:
-            from forge_evolution.running.engine import compare
-
             report = compare(job)
         except ForgeError as error:
             _record_failure(context, command, proposal, error)
@@ -84,7 +83,6 @@ def rerun(
     context: Context, frozen: Candidate, options: Options, progress: Callable[[int, int], None]
 ) -> list[dict[str, float]]:
     """A released Candidate's scores on its suite, from replies that are all new."""
-    from forge_evolution.running.engine import sample
 
     context.require(Capability.EVALUATE)
     revisions, config = context.ledger().revisions, context.workspace.config()

@@ -34,7 +34,7 @@ class Prefix(Record):
     hash: str
 
     @classmethod
-    def of(cls, file: str, rows: Sequence[Case]) -> "Prefix":
+    def of(cls, file: str, rows: Sequence[Case]) -> Prefix:
         hasher = blake3()
         for row in rows:
             hasher.update(json.dumps(row.values, sort_keys=True).encode())
@@ -122,7 +122,7 @@ class Batch:
                         with self.deferring():
                             self.take(decode_batch(read.result() or b"", f"{inbox.url}/{folder}/{name}"))
                             self.sources.names.append(name)
-                    except (ValueError, RecursionError):
+                    except ValueError, RecursionError:
                         self._skipped[f"file in {inbox.url}/{folder} with no readable results"] += 1
 
     def take_file(self, file: ResultFile, version: str) -> None:

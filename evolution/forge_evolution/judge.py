@@ -72,7 +72,7 @@ class Judge:
         self.files[SETTINGS_FILE] = File(json.dumps(settings, indent=2, sort_keys=True).encode() + b"\n")
 
     @classmethod
-    def thaw(cls, name: str, files: Files) -> "Judge":
+    def thaw(cls, name: str, files: Files) -> Judge:
         return cls(name, frozen_config(files), lambda patterns: select(files, patterns))
 
     @cached_property

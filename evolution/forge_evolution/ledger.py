@@ -24,7 +24,6 @@ from forge_evolution.projections import (
     RECEIPTS,
     TARGETS,
     Projection,
-    State,
     receipt_key,
 )
 from forge_evolution.records import Attempts, CandidateState, Delivery, Receipt, TargetState
@@ -39,7 +38,7 @@ class SnapshotStore:
         self._tree = tree
         self.changed: dict[str, Record] = {}
 
-    def get(self, projection: Projection[State], key: str) -> State | None:
+    def get[State: Record](self, projection: Projection[State], key: str) -> State | None:
         path = projection.path(key)
         if isinstance(state := self.changed.get(path), projection.model):
             return state

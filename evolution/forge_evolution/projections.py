@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from forge.protocol.canonical import digest_of
 from forge.protocol.errors import Code, ForgeError
@@ -24,8 +24,6 @@ from forge_evolution.records import (
     Window,
 )
 
-State = TypeVar("State", bound=Record)
-
 TARGET_KINDS = (
     "target.registered",
     "target.published",
@@ -38,7 +36,7 @@ TARGET_KINDS = (
 
 
 @dataclass(frozen=True)
-class Projection(Generic[State]):
+class Projection[State: Record]:
     folder: str
     model: type[State]
     key: Callable[[Event], str | None]

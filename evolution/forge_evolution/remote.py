@@ -42,7 +42,7 @@ class Remote:
         self.branch = f"forge/ledger-{folder}" if folder else "forge/ledger"
 
     @classmethod
-    def of(cls, workspace: Workspace, store: Store) -> "Remote | None":
+    def of(cls, workspace: Workspace, store: Store) -> Remote | None:
         """The remote that this ledger is shared through, if it is."""
         if not is_shared(store):
             return None

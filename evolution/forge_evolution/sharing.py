@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 from pydantic import Field
 
@@ -18,8 +17,6 @@ from forge_evolution.rebasing import rebase
 from forge_evolution.remote import SHARED_REF, LostRace, Remote, is_shared
 
 ATTEMPTS = 12
-
-Result = TypeVar("Result")
 
 
 class Synchronized(Record):
@@ -70,7 +67,7 @@ def _catch_up(context: Context) -> tuple[Remote, Synchronized] | None:
     return (remote, taken) if is_shared(context.store) else None
 
 
-def decide(context: Context, command: Command, act: Callable[[Transaction], Result]) -> Result:
+def decide[Result](context: Context, command: Command, act: Callable[[Transaction], Result]) -> Result:
     """Runs a command that must hold for the whole team: on the remote's latest ledger, and again if it loses a race."""
     store = context.store
     with store.lock():

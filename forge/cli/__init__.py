@@ -2,6 +2,7 @@
 
 import os
 import sys
+lazy from shutil import which
 
 from forge.cli.verbs import CONTROLLER_VERBS, dispatch, split_verb
 
@@ -20,6 +21,5 @@ def find_controller() -> str | None:
     named = os.environ.get("FORGE_CONTROLLER")
     if not named and os.access(beside, os.X_OK):
         return beside
-    from shutil import which
 
     return which(named or "forge-evolution")

@@ -3,6 +3,7 @@
 import sys
 
 import forge
+lazy from forge.cli.shell import run
 
 CONTROLLER_VERBS = {
     "demo": "Run the whole loop in a new workspace, offline",
@@ -53,7 +54,6 @@ def dispatch(arguments: list[str], package: str) -> int:
     if verb == "--version":
         print(f"forge {forge.__version__}")
         return 0
-    from forge.cli.shell import run
 
     return run(package, verb, rest)
 

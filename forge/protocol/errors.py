@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
+lazy from difflib import get_close_matches
 
 
 class Code(StrEnum):
@@ -53,7 +54,6 @@ class ForgeError(Exception):
 
 def suggest(name: str, valid: Iterable[str]) -> str:
     """One sentence that points from a wrong name to the right one."""
-    from difflib import get_close_matches
 
     names = {option.casefold(): option for option in valid}
     if close := get_close_matches(name.casefold(), names, n=1):

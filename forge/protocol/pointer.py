@@ -31,7 +31,7 @@ class Pointer(Record):
             pointer = cls.model_validate(fields)
             if all(map(is_confined, [pointer.content_hash, *pointer.files])):
                 return pointer
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             pass
         raise ForgeError(Code.STORAGE_ERROR, f"{place} is damaged.", hint="Export or publish the target again.")
 

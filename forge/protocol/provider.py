@@ -100,7 +100,7 @@ class ProviderConfig(Settings):
                 raise ValueError(f"remove '{name}'; Forge sets that part of a request itself.")
         try:
             canonical(params)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ValueError("must hold only JSON values: no dates, inf or nan.") from None
         return params
 

@@ -170,7 +170,7 @@ class Request:
         kinds = (str(tool.get("type") or "custom") for tool in tools if isinstance(tool, dict))
         return next((kind for kind in kinds if not _OWN_TOOL.fullmatch(kind)), None)
 
-    def pinned(self, model: str, params: Mapping[str, Any]) -> "Request":
+    def pinned(self, model: str, params: Mapping[str, Any]) -> Request:
         if self.dialect is RESPONSES:
             params = {"max_output_tokens" if key in _OUTPUT_LIMITS else key: value for key, value in params.items()}
         return Request(self.dialect, {**overlay(self.body, params), "model": model}, self.betas)

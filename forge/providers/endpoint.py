@@ -5,8 +5,10 @@ import os
 import random
 import time
 from datetime import timedelta
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+lazy from pyreqwest.client import Client, ClientBuilder
+lazy from pyreqwest.exceptions import PyreqwestError
 
 from forge.protocol.errors import ForgeError
 from forge.protocol.provider import ProviderConfig
@@ -17,9 +19,6 @@ from forge.providers.meter import Meter
 from forge.providers.reply import Reply, failure
 from forge.providers.tariff import Tariff
 from forge.providers.throttle import Throttle
-
-if TYPE_CHECKING:
-    from pyreqwest.client import Client
 
 MAX_REPLY_BYTES = 32 << 20
 FIRST_BACKOFF = 0.25
@@ -99,7 +98,6 @@ class Endpoint:
                 self._meter.settle(worst_case, reply, billed=billed)
 
     async def _post(self, request: Request, data: bytes) -> bytes:
-        from pyreqwest.exceptions import PyreqwestError
 
         try:
             self._client = self._client or self._connect()
@@ -117,8 +115,7 @@ class Endpoint:
         except PyreqwestError as error:
             raise faults.from_transport(self.config, error) from None
 
-    def _connect(self) -> "Client":
-        from pyreqwest.client import ClientBuilder
+    def _connect(self) -> Client:
 
         headers = {"content-type": "application/json"}
         if self.config.api == "anthropic":

@@ -5,6 +5,9 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+lazy from email.utils import mktime_tz, parsedate_tz
+
+lazy from pyreqwest.exceptions import BuilderError, ConnectError, ConnectTimeoutError
 
 from forge.protocol.provider import ProviderConfig
 
@@ -68,7 +71,6 @@ def from_body(data: bytes) -> Fault:
 
 
 def from_transport(config: ProviderConfig, error: Exception) -> Fault:
-    from pyreqwest.exceptions import BuilderError, ConnectError, ConnectTimeoutError
 
     causes = getattr(error, "details", {}).get("causes")
     said = causes[-1]["message"] if causes else str(error)
@@ -89,18 +91,17 @@ def _server_words(data: bytes) -> str:
     try:
         error = json.loads(data)["error"]
         return str(error["message"] if isinstance(error, dict) else error)
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError, LookupError, TypeError, RecursionError:
         return data.decode(errors="replace")
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    from email.utils import mktime_tz, parsedate_tz
 
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         value = headers.get(name, "")
         try:
             date = parsedate_tz(value)
             return max(0.0, mktime_tz(date) - time.time() if date else float(value) * unit)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             continue
     return None

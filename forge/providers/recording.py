@@ -123,7 +123,7 @@ def _parse(path: str, data: bytes) -> dict[str, Line]:
         try:
             if row.strip():
                 rows.append((number, json.loads(row)))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise ForgeError(Code.VALIDATION, f"{path}, line {number}: not JSON.", hint=hint) from None
     header = rows[0][1] if rows else _HEADER
     if not isinstance(header, dict) or header.get("format") != _HEADER["format"]:

@@ -1,13 +1,12 @@
 """What a provider's tokens cost."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+
+lazy from genai_prices import Usage, calc_price
+lazy from genai_prices.types import PriceCalculation
 
 from forge.protocol.provider import ProviderConfig
 from forge.providers.dialects import Json, Request, Tokens
-
-if TYPE_CHECKING:
-    from genai_prices.types import PriceCalculation
 
 # A token is at least a byte, but servers add a chat template and instructions for tools.
 _ADDED_TOKENS = 1000
@@ -27,7 +26,6 @@ class Tariff:
             return (tokens.input * prices.input + tokens.output * prices.output) / 1e6
         if self._listing is None:
             return None
-        from genai_prices import Usage
 
         read = min(tokens.cache_read, tokens.input)
         written = min(tokens.cache_write, tokens.input - read)
@@ -59,11 +57,10 @@ class Tariff:
         return max(self.cost(tokens, request.body) or 0.0 for tokens in ways)
 
     @cached_property
-    def _listing(self) -> "PriceCalculation | None":
+    def _listing(self) -> PriceCalculation | None:
         # The list takes 0.2 s to import and has only https vendors. It is the bundled one: nothing starts its updater.
         if not (self._config.url or "").startswith("https://"):
             return None
-        from genai_prices import Usage, calc_price
 
         try:
             return calc_price(Usage(), self._config.model, provider_api_url=self._config.url)

@@ -5,6 +5,7 @@ import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+lazy from tempfile import gettempdir
 
 from forge.protocol.errors import Code, ForgeError
 from forge.sandbox.process import MAX_OUTPUT, Completed, Process, Stdio
@@ -39,7 +40,6 @@ class Sandbox(ABC):
         stderr: Stdio = subprocess.PIPE,
     ) -> Process:
         """Returns before the command has started. If it cannot start, it exits non-zero and says why on stderr."""
-        from tempfile import gettempdir
 
         words = [os.fspath(word) for word in argv]
         _check(words, profile)

@@ -189,7 +189,7 @@ class Process:
                 self._lifeline.settimeout(seconds)
                 try:
                     status = self._lifeline.recv(1)
-                except (BlockingIOError, TimeoutError):
+                except BlockingIOError, TimeoutError:
                     return None
                 except ConnectionError:
                     status = b""

@@ -23,7 +23,7 @@ class Artifact(Record):
     media_type: str
 
     @classmethod
-    def of(cls, data: bytes, media_type: str) -> "Artifact":
+    def of(cls, data: bytes, media_type: str) -> Artifact:
         return cls(hash=digest(data), size=len(data), media_type=media_type)
 
 

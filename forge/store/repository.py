@@ -38,7 +38,7 @@ class Store:
             self.git = pygit2.Repository(path, RepositoryOpenFlag.NO_SEARCH | RepositoryOpenFlag.BARE)
 
     @classmethod
-    def create(cls, path: Path) -> "Store":
+    def create(cls, path: Path) -> Store:
         """Opens the store, making it first if need be. A store appears whole or not at all."""
         if not path.exists():
             pygit2.settings.enable_fsync_gitdir(True)

@@ -75,7 +75,7 @@ class Tree:
                 builder.insert(name, entry.oid, entry.mode)
             return builder.write()
 
-    def _child(self, name: str) -> "Entry | Tree | None":
+    def _child(self, name: str) -> Entry | Tree | None:
         if name in self._edits:
             return self._edits[name]
         if self._base is None or name not in self._base:
@@ -83,7 +83,7 @@ class Tree:
         item = self._base[name]
         return Entry(item.id, item.filemode)
 
-    def _folder(self, path: str) -> "Tree | None":
+    def _folder(self, path: str) -> Tree | None:
         folder = self
         for name in filter(None, path.split("/")):
             child = folder._child(name)
@@ -116,7 +116,7 @@ class Shards:
             if key.startswith(prefix)
         ]
 
-    def adopt(self, other: "Shards", key: str) -> None:
+    def adopt(self, other: Shards, key: str) -> None:
         """Takes what another tree of the same store holds under `key`, without reading it."""
         if entry := other.tree.entry(other.path(key)):
             self.tree.link(self.path(key), entry)

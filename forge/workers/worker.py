@@ -83,7 +83,7 @@ class Worker:
             )
         try:
             greeting = json.loads(await asyncio.wait_for(self._reader.readline(), _START_SECONDS))
-        except (ValueError, OSError):
+        except ValueError, OSError:
             complaints.seek(0)
             reason = complaints.read(2000).decode(errors="replace").strip()
             self.close()
@@ -130,7 +130,7 @@ class Worker:
             failure = f"timed out after {timeout:g} s"
         except OSError:
             failure = "the process died"
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except ValueError, KeyError, TypeError, RecursionError:
             failure = f"the result was malformed, or over {MAX_FRAME // 2**20} MB"
         self.close()
         return [*answers, Answer(error=failure)]

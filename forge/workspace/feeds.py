@@ -10,6 +10,10 @@ from forge.protocol.pointer import Pointer, exported_pointer, published_folder, 
 from forge.workspace.config import CONFIG_FILE
 from forge.workspace.layout import LEDGER_REF, Workspace
 from forge.workspace.places import Place
+lazy from forge.store.content import RevisionStore
+lazy from forge.store.events import EventStore
+lazy from forge.store.repository import Store, storage_errors
+lazy from forge.store.tree import Tree
 
 Feed = Callable[[], tuple[Pointer, Files] | None]
 """Gives the verified active version, or None if it is the one that it gave last."""
@@ -54,7 +58,6 @@ class _PlaceFeed:
 
 class _StoreFeed:
     def __init__(self, target: str, workspace: Workspace) -> None:
-        from forge.store.repository import Store
 
         if not workspace.store_path.exists():
             raise ForgeError(Code.VALIDATION, f"{workspace.root} has no ledger yet.", hint="Run `forge init`.")
@@ -64,10 +67,6 @@ class _StoreFeed:
         self._seen: object = self
 
     def __call__(self) -> tuple[Pointer, Files] | None:
-        from forge.store.content import RevisionStore
-        from forge.store.events import EventStore
-        from forge.store.repository import storage_errors
-        from forge.store.tree import Tree
 
         if (commit := self._store.resolve(LEDGER_REF)) == self._seen:
             return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
+lazy import getpass
 
 from forge.protocol.errors import Code, ForgeError
 from forge.workspace import git
@@ -21,7 +22,7 @@ class Workspace:
     root: Path
 
     @classmethod
-    def find(cls, start: Path) -> "Workspace | None":
+    def find(cls, start: Path) -> Workspace | None:
         """The nearest workspace at or above `start`, within its repository."""
         start = start.resolve()
         for folder in (start, *start.parents):
@@ -32,7 +33,7 @@ class Workspace:
         return None
 
     @classmethod
-    def open(cls, start: Path) -> "Workspace":
+    def open(cls, start: Path) -> Workspace:
         if workspace := cls.find(start):
             return workspace
         raise ForgeError(
@@ -72,6 +73,5 @@ class Workspace:
 
     def identity(self) -> str:
         """Who is acting, for the record. Nothing authenticates it."""
-        import getpass
 
         return os.environ.get("FORGE_ACTOR") or git.answer(self.root, "config", "user.email") or getpass.getuser()

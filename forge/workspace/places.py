@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+lazy from fsspec.core import url_to_fs
+
 from forge.protocol.errors import Code, ForgeError
 from forge.store.disk import sync_folder
 
@@ -59,7 +61,6 @@ class Place:
 
     @cached_property
     def _opened(self) -> tuple[Any, str]:
-        from fsspec.core import url_to_fs
 
         files, top = url_to_fs(self.url)
         return files, top.rstrip("/")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import minijinja
+lazy import yaml
 
 from forge.protocol.errors import Code, ForgeError, suggest
 
@@ -139,7 +140,6 @@ def _load_json(path: str, text: str) -> Any:
 
 
 def _load_yaml(path: str, text: str) -> Any:
-    import yaml
 
     try:
         # Every scalar stays text, so that an example answer of `no` or `007` reaches the model as written.

@@ -1,17 +1,14 @@
 """Reads what people write, and says where it is wrong."""
 
 import tomllib
-from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from forge.protocol.errors import Code, ForgeError
 
-Model = TypeVar("Model", bound=BaseModel)
 
-
-def parse_toml(model: type[Model], data: bytes, file: str) -> Model:
+def parse_toml[Model: BaseModel](model: type[Model], data: bytes, file: str) -> Model:
     try:
         return validate(model, tomllib.loads(data.decode("utf-8-sig")), file)
     except UnicodeDecodeError as error:
@@ -22,7 +19,7 @@ def parse_toml(model: type[Model], data: bytes, file: str) -> Model:
         raise ForgeError(Code.VALIDATION, f"{file}: {error}", hint="Correct the TOML at that place.") from None
 
 
-def validate(model: type[Model], value: object, place: str) -> Model:
+def validate[Model: BaseModel](model: type[Model], value: object, place: str) -> Model:
     try:
         return model.model_validate(value)
     except ValidationError as error:

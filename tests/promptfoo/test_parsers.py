@@ -40,7 +40,7 @@ def test_a_translated_pattern_matches_what_javascript_matches(random):
         try:
             compiled = regex.compile(patterns.translate(pattern))
             ours = [bool(compiled.search(code_units(output))) for output in OUTPUTS]
-        except (Untranslatable, regex.error):
+        except Untranslatable, regex.error:
             ours = None
         assert ours == theirs, pattern
 

@@ -116,17 +116,27 @@ def test_communicate_returns_when_another_thread_stops_the_command(sandbox, prof
         assert (waiting.result(20).returncode, waiting.result().timed_out) == (137, False)
 
 
+# For the calls that portable builds of Python leave out of `os`.
+LIBC = """
+import ctypes
+libc = ctypes.CDLL(None)
+def require(success):
+    if not success:
+        raise OSError
+"""
+
+
 def test_outside_processes_cannot_be_signalled_or_slowed(allowed):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
         pid = bystander.pid
         attempts = [
             f"os.kill({pid}, 9)",
-            f"import signal; signal.pidfd_send_signal(os.pidfd_open({pid}), 9)",
+            f"require(libc.syscall(424, libc.syscall(434, {pid}, 0), 9, 0, 0) == 0)",  # pidfd_send_signal, pidfd_open
             f"import resource; resource.prlimit({pid}, resource.RLIMIT_NOFILE, (1, 1))",
             f"os.setpriority(os.PRIO_PROCESS, {pid}, 19)",
             f"os.sched_setaffinity({pid}, os.sched_getaffinity(0))",
         ]
-        assert allowed(attempts) == []
+        assert allowed(attempts, LIBC) == []
         assert bystander.poll() is None
 
 
@@ -202,19 +212,12 @@ while time.monotonic() < end:
 
 def test_memory_cannot_be_parked_where_it_is_not_counted(allowed):
     attempts = [
-        "os.memfd_create('parked')",
+        "require(libc.memfd_create(b'parked', 0) >= 0)",
         "os.open('/dev', os.O_TMPFILE | os.O_RDWR)",
         "os.open('/dev/shm', os.O_TMPFILE | os.O_RDWR); require(not os.path.samefile('/dev/shm', os.environ['HOME']))",
         "require(libc.shmctl(libc.shmget(0, 4096, 0o600), 0, None) == 0)",  # creates a segment and removes it
     ]
-    setup = """
-import ctypes
-libc = ctypes.CDLL(None)
-def require(success):
-    if not success:
-        raise OSError
-"""
-    assert allowed(attempts, setup) == []
+    assert allowed(attempts, LIBC) == []
 
 
 def test_the_number_of_processes_is_limited(sandbox, profile):

@@ -16,11 +16,11 @@ SUITE = ["test_files.py", "test_network.py", "test_processes.py"]
 
 def interpreter():
     """Root's own Python may be in a folder that is closed to others."""
-    for program in (sys.executable, "/usr/local/bin/python3", "/usr/bin/python3"):
-        check = ["sh", "-c", '"$0" -c "import sys, ssl, venv; sys.exit(sys.version_info < (3, 11))"', program]
+    for program in (sys.executable, "/usr/local/bin/python3.15", "/usr/bin/python3.15"):
+        check = ["sh", "-c", '"$0" -c "import sys, ssl, venv; sys.exit(sys.version_info < (3, 15))"', program]
         if subprocess.run(check, capture_output=True, cwd="/", **NOBODY).returncode == 0:
             return program
-    return pytest.skip("there is no Python 3.11 or later that an ordinary user can run")
+    return pytest.skip("there is no Python 3.15 or later that an ordinary user can run")
 
 
 if os.geteuid() == 0:

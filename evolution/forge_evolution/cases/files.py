@@ -7,6 +7,7 @@ from forge_evolution.cases.delimited import delimited_rows
 from forge_evolution.cases.json_records import json_rows
 from forge_evolution.cases.problems import mistake, place
 from forge_evolution.cases.table import CaseTable, Row, build_table
+lazy from forge_evolution.cases.yaml_records import yaml_rows
 
 MAX_BYTES = 256 * 2**20
 
@@ -31,8 +32,6 @@ def _rows(data: bytes, file: str) -> Iterable[Row]:
         case ".jsonl" | ".ndjson":
             return json_rows(_text(data, file), file, may_be_wrapped=False)
         case ".yaml" | ".yml":
-            from forge_evolution.cases.yaml_records import yaml_rows
-
             return yaml_rows(_text(data, file), file)
     raise mistake(
         file, "this is not a kind of file that holds cases.", "Save it as .csv, .tsv, .jsonl, .json or .yaml."

@@ -25,6 +25,7 @@ from forge_evolution.ledger import Ledger
 from forge_evolution.records import Attempts, short
 from forge_evolution.remote import Remote
 from forge_evolution.running.job import BASELINE, CANDIDATE, InvalidCandidate, Job, Options
+lazy from forge_evolution.running.engine import compare
 
 
 def gate(
@@ -129,7 +130,6 @@ class _Check(ExitStack):
             progress=self._progress,
             prompts={BASELINE: released, CANDIDATE: served},
         )
-        from forge_evolution.running.engine import compare
 
         try:
             finding.report = report = compare(job).after(attempts)

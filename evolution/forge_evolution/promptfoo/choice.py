@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from forge.protocol.text import clipped
 from forge_evolution.cases.problems import mistake, quoted
@@ -13,10 +13,7 @@ class Named(Protocol):
     def names(self) -> Sequence[str]: ...
 
 
-Option = TypeVar("Option", bound=Named)
-
-
-def choose(options: Sequence[Option], wanted: str | None, noun: str, file: str) -> Option:
+def choose[Option: Named](options: Sequence[Option], wanted: str | None, noun: str, file: str) -> Option:
     if not options:
         raise mistake(file, f"there are no {noun}s.", f"Add one under '{noun}s'.")
     numbered = list(enumerate(options, 1))

@@ -71,5 +71,5 @@ def _parse(code: str) -> ast.AST:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         raise Untranslatable("python", "The code is not valid Python.") from None

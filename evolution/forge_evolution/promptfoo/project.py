@@ -163,7 +163,7 @@ class Project:
         for step in unquote(pointer).split("/")[1:]:
             try:
                 value = value[int(step) if isinstance(value, list) else step.replace("~1", "/").replace("~0", "~")]
-            except (LookupError, ValueError, TypeError):
+            except LookupError, ValueError, TypeError:
                 raise mistake(where, f"the $ref {quoted(reference)} points at nothing.", "Correct it.") from None
         return value, file
 

@@ -44,7 +44,7 @@ class Assertion(Written):
     provider: Any = None
     config: dict[str, Any] | None = None
     metric: str | None = None
-    members: "list[Assertion]" = Field([], alias="assert")
+    members: list[Assertion] = Field([], alias="assert")
 
 
 class Test(Written):

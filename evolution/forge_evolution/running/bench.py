@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from functools import cache
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from forge.protocol.files import Files
 from forge.sandbox import Profile, python_paths, select
@@ -16,8 +15,6 @@ from forge.workers.worker import PACKAGE, Function, Worker
 from forge.workspace.layout import Workspace
 from forge.workspace.restore import materialize
 from forge_evolution.suite import RunnerSettings
-
-Member = TypeVar("Member")
 
 CORES = min(os.cpu_count() or 1, 4)
 
@@ -67,7 +64,7 @@ class Bench(ExitStack):
         return worker
 
 
-class Pool(Generic[Member]):
+class Pool[Member]:
     """Lends up to `size` members, and makes one only when all that exist are busy."""
 
     def __init__(self, size: int, make: Callable[[], Member]) -> None:

@@ -20,6 +20,8 @@ from forge_evolution.running.prompt import PromptRunner
 from forge_evolution.running.runner import Runner
 from forge_evolution.running.trials import Results, Trials
 from forge_evolution.statistics import Observation, Trial, Verdict
+lazy from forge.providers.gateway import Gateway
+lazy from forge_evolution.running.programs import ProgramRunner
 
 
 def compare(job: Job) -> Report:
@@ -139,8 +141,6 @@ async def _runners(
     names = {side: job.provider_name(side) for side in sides}
     if settings.type == "prompt":
         return {side: PromptRunner(bench, job, models, side) for side in sides}
-    from forge.providers.gateway import Gateway
-    from forge_evolution.running.programs import ProgramRunner
 
     gateways = {
         name: await stack.enter_async_context(Gateway(models, name, settings.hosts)) for name in {*names.values()}

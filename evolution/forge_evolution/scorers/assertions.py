@@ -13,6 +13,7 @@ from forge_evolution.cases.values import parse_json
 from forge_evolution.scorers.check import Check
 from forge_evolution.scorers.scorer import Result, Share, Trial
 from forge_evolution.scorers.spec import ScorerSpec
+lazy from forge_evolution.cases.yaml_records import parse_yaml
 
 _EXAMPLE = 'Write a list such as [{"type": "contains", "value": "refund"}].'
 
@@ -35,7 +36,7 @@ class _Group(Settings):
 
 
 class Assertions(NamedTuple):
-    members: "tuple[Check | Assertions, ...]"
+    members: tuple[Check | Assertions, ...]
     weights: tuple[float, ...]
     threshold: float | None
 
@@ -103,8 +104,6 @@ def _parse_cell(cell: str, where: str) -> Any:
     try:
         return parse_json(cell)
     except json.JSONDecodeError:
-        from forge_evolution.cases.yaml_records import parse_yaml
-
         return parse_yaml(cell, f"{where} cell")
     except ValueError as error:
         raise mistake(where, f"{error}.", _EXAMPLE) from None

@@ -18,23 +18,23 @@ _PIECE = r"(?s)\\.|\[(?:\\.|[^\]\\])++\]|\{(\d+)(?:,\d*)?\}|."
 class Regex(TextComparison):
     utf16: bool = False
 
-    def prepare(self, expected: Any) -> "regex.Pattern[str]":
+    def prepare(self, expected: Any) -> regex.Pattern[str]:
         pattern = as_text(expected)
         return _compile(code_units(pattern) if self.utf16 else pattern, "case" in self.normalize)
 
-    async def check(self, trial: Trial, expected: "regex.Pattern[str]") -> Result:
+    async def check(self, trial: Trial, expected: regex.Pattern[str]) -> Result:
         # A pattern cannot be normalised (\D is not \d), so case is a flag and the rest changes the output alone.
         output = normalize(trial.output, [step for step in self.normalize if step != "case"])
         if self.utf16:
             output = code_units(output)
         try:
             return PASS if expected.search(output, timeout=MAX_SECONDS) else FAIL
-        except (TimeoutError, MemoryError):
+        except TimeoutError, MemoryError:
             raise Unscorable("the pattern ran out of time or memory") from None
 
 
 @lru_cache(maxsize=1024)
-def _compile(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
+def _compile(pattern: str, ignore_case: bool) -> regex.Pattern[str]:
     if not pattern:
         raise ValueError("an empty pattern matches everything")
     if _unrolled_size(pattern) > MAX_UNROLLED:

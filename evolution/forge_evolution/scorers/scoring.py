@@ -1,16 +1,14 @@
 """All the scorers of one suite."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from forge_evolution.cases import Case, CaseTable
 from forge_evolution.cases.problems import mistake
 from forge_evolution.scorers.check import Check
 from forge_evolution.scorers.scorer import PASS, Attempt, Result, Services, Trial
 from forge_evolution.scorers.spec import ScorerSpec
-
-if TYPE_CHECKING:
-    from forge_evolution.scorers.assertions import Assertions
+lazy from forge_evolution.scorers.assertions import Assertions, parse_assertions
 
 ASSERTIONS = "assertions"
 MAX_NOTE = 300
@@ -74,10 +72,9 @@ class Scoring:
             scores.notes[metric] = note if len(result.note) <= MAX_NOTE else f"{note[:-1]}…"
 
 
-def _parse_all(table: CaseTable) -> "dict[str, Assertions]":
+def _parse_all(table: CaseTable) -> dict[str, Assertions]:
     if not (cases := [case for case in table.cases if case.assertions not in (None, [])]):
         return {}
-    from forge_evolution.scorers.assertions import parse_assertions
 
     by_spelling: dict[str, Assertions] = {}
     by_case = {}

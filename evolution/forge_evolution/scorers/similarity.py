@@ -4,6 +4,8 @@ from collections import Counter
 from typing import Any, Self
 
 from pydantic import NonNegativeInt, model_validator
+lazy import regex
+lazy from rapidfuzz.distance import Levenshtein
 
 from forge_evolution.scorers.normalization import code_units, normalize
 from forge_evolution.scorers.scorer import PASS, Result, Share, Trial, Unscorable, failure, grade
@@ -31,7 +33,6 @@ class EditDistance(TextComparison):
         return self.max_distance is None and self.threshold is None
 
     async def check(self, trial: Trial, expected: str) -> Result:
-        from rapidfuzz.distance import Levenshtein
 
         output = normalize(trial.output, self.normalize)
         if self.utf16:
@@ -64,6 +65,5 @@ class TokenF1(TextComparison):
 
 
 def _tokens(text: str) -> Counter[str]:
-    import regex
 
     return Counter(token[0] for token in regex.finditer(_TOKEN, text))

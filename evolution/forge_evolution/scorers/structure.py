@@ -4,16 +4,15 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
+lazy import jsonschema_rs
+lazy from jsonschema_rs import ValidationError, Validator
 
 from forge_evolution.cases.values import STANDARD, check_value, parse_json
 from forge_evolution.scorers.embedded_json import objects_in, unfenced
 from forge_evolution.scorers.scorer import PASS, Comparison, Result, Trial, Unscorable, failure
-
-if TYPE_CHECKING:
-    from jsonschema_rs import ValidationError, Validator
 
 _REFERENCE = re.compile(r'"\$(ref|dynamicRef|recursiveRef)"')
 _ALTERNATIVES = re.compile(r'"(any|one|all)Of"')
@@ -71,7 +70,7 @@ class Json(Comparison):
         return _explain(next(validator.iter_errors(value)))
 
 
-def _explain(error: "ValidationError") -> str:
+def _explain(error: ValidationError) -> str:
     return f"at /{'/'.join(map(str, error.instance_path))}: {error.message}"
 
 
@@ -87,8 +86,7 @@ def _as_json(written: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _compile(schema: str) -> "Validator":
-    import jsonschema_rs
+def _compile(schema: str) -> Validator:
 
     try:
         # The backtracking engine reports giving up as a mismatch, which `not` or `negate` would turn into a pass.

@@ -30,10 +30,10 @@ class Differences(NamedTuple):
         mean = self.mean
         return sum((value - mean) ** 2 * count for value, count in self.points) / self.cases
 
-    def __neg__(self) -> "Differences":
+    def __neg__(self) -> Differences:
         return Differences(tuple((-value, count) for value, count in reversed(self.points)))
 
-    def times(self, factor: float) -> "Differences":
+    def times(self, factor: float) -> Differences:
         return Differences(tuple((value, count * factor) for value, count in self.points))
 
     def p_value(self, bar: float) -> float:

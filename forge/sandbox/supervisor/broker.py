@@ -38,7 +38,7 @@ def answer(listener: int, plan: Plan) -> None:
         except OverflowError:
             error = errno.EINVAL
         call("ioctl", listener, _SEND, struct.pack("QqiI", request.id, 0, -error, flags))
-    except (FileNotFoundError, InterruptedError):
+    except FileNotFoundError, InterruptedError:
         return  # the caller was killed or interrupted, and no longer waits
 
 

@@ -68,7 +68,7 @@ def apply_landlock(grants: list[tuple[str, int]]) -> None:
         try:
             # The paths are resolved already, so a link has been put there since and grants nothing.
             fd = os.open(path, os.O_PATH | (0 if path == "/proc/self" else os.O_NOFOLLOW))
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError, PermissionError:
             continue
         if not stat.S_ISDIR(os.fstat(fd).st_mode):
             rights &= FILE_RIGHTS

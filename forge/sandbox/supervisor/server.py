@@ -122,7 +122,7 @@ def _become(plan: Plan, supervisor: socket.socket) -> None:
         if plan.seccomp:
             socket.send_fds(supervisor, [b"."], [kernel.apply_seccomp(plan.seccomp)])
         for fd, content in enumerate(plan.files, start=3):
-            file = os.memfd_create("forge")
+            file = kernel.call("memfd_create", b"forge", 1)  # portable builds of Python lack os.memfd_create
             os.pwrite(file, content, 0)
             os.set_inheritable(os.dup2(file, fd), True)
     # Not execvpe, which imports a module that may be out of reach by now.

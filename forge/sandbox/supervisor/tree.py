@@ -62,7 +62,7 @@ def _kill_group(group: int) -> None:
     if group != os.getpgrp():
         try:
             os.killpg(group, signal.SIGKILL)
-        except (ProcessLookupError, PermissionError):
+        except ProcessLookupError, PermissionError:
             return
 
 

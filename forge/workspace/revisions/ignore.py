@@ -51,7 +51,7 @@ class Rules(NamedTuple):
     tracked: frozenset[bytes] = frozenset()
     """The paths of a TRACKED source, and the folders above them."""
 
-    def within(self, folder: bytes, sources: tuple[Source, ...]) -> "Rules":
+    def within(self, folder: bytes, sources: tuple[Source, ...]) -> Rules:
         key, layers, tracked = self
         for source in sources:
             key = blake3(b"\0".join((key, folder, *source))).digest()
@@ -123,5 +123,5 @@ def _regex(glob: bytes) -> bytes | None:
     try:
         regex, _ = GitIgnoreSpecPattern.pattern_to_regex(b"/" + glob + b"/*" * (glob.split(b"/")[-1] == b"**") + _END)
         return re.compile(bytes(regex).replace(b"(?P<ps_d>/)", b"/")).pattern if regex else None
-    except (ValueError, re.error):
+    except ValueError, re.error:
         return None

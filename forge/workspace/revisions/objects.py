@@ -4,7 +4,6 @@ import os
 import subprocess
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import pygit2
 from blake3 import blake3
@@ -12,9 +11,7 @@ from blake3 import blake3
 from forge.protocol.errors import Code, ForgeError
 from forge.store.pack import PackWriter
 from forge.store.repository import Store
-
-if TYPE_CHECKING:
-    from forge.workspace.revisions.manifest import Entry
+lazy from forge.workspace.revisions.manifest import Entry
 
 STREAMED_BYTES = 8 * 2**20
 CHUNK_BYTES = 2**20
@@ -65,10 +62,10 @@ class Objects:
             return data
         try:
             return self.store.git.odb.read(pygit2.Oid(raw=oid))[1]
-        except (pygit2.GitError, OSError, KeyError, ValueError):
+        except pygit2.GitError, OSError, KeyError, ValueError:
             raise damaged(what) from None
 
-    def chunks(self, entry: "Entry", path: bytes) -> Iterator[bytes]:
+    def chunks(self, entry: Entry, path: bytes) -> Iterator[bytes]:
         """A file's bytes. They are verified only once the last has been taken."""
         hasher = blake3()
         for chunk in self._stream(entry.oid) if entry.size > STREAMED_BYTES else [self.read(entry.oid, path)]:

@@ -48,7 +48,7 @@ class Seen(NamedTuple):
     rules: bytes
     files: dict[bytes, int]
     """The stamp of all that is neither ignored nor a folder."""
-    folders: "dict[bytes, Seen]"
+    folders: dict[bytes, Seen]
     linked: frozenset[bytes]
     """Files with another name somewhere, through which they can change unannounced."""
     polled: bool

@@ -48,7 +48,7 @@ class Site:
     index: Path | None = None
 
     @classmethod
-    def of(cls, root: Path) -> "Site":
+    def of(cls, root: Path) -> Site:
         if not root.is_dir():
             raise ForgeError(Code.VALIDATION, f"{root} is not a folder.", hint="Name the workspace's folder.")
         root = root.resolve()

@@ -9,6 +9,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+lazy import psutil
+lazy from inotify_simple import INotify, flags  # type: ignore[import-untyped]
+
 from forge.workspace.revisions.scan import Suspects, suspect
 
 # inotify says nothing of a write through a mapping that is still open, or through a hard link that is new.
@@ -19,8 +22,6 @@ _LOCAL = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tm
 
 class Watcher:
     def __init__(self, root: Path) -> None:
-        from inotify_simple import INotify, flags  # type: ignore[import-untyped]
-
         self._root = root
         self._inotify = INotify(nonblocking=True)
         self._mask = flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE | flags.CREATE | flags.DELETE | flags.MOVED_FROM
@@ -35,7 +36,7 @@ class Watcher:
         self._root_inode = (0, 0)
 
     @classmethod
-    def start(cls, root: Path) -> "Watcher | None":
+    def start(cls, root: Path) -> Watcher | None:
         """None where inotify is absent, used up, or blind to some writers."""
         if sys.platform == "linux" and _is_local(root):
             with suppress(OSError):
@@ -85,7 +86,6 @@ class Watcher:
 
 
 def _is_local(root: Path) -> bool:
-    import psutil
 
     mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
     own = next((mounts[folder] for folder in (root, *root.parents) if folder in mounts), None)
