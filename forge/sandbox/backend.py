@@ -13,6 +13,7 @@ from forge.sandbox.profile import Profile, View
 from forge.sandbox.supervisor.plan import Plan
 
 PROBE_SECONDS = 20
+_RESOLVER = ("/etc/resolv.conf", "/etc/gai.conf", "/etc/services")
 
 
 class Sandbox(ABC):
@@ -38,15 +39,20 @@ class Sandbox(ABC):
         stdin: Stdio = subprocess.PIPE,
         stdout: Stdio = subprocess.PIPE,
         stderr: Stdio = subprocess.PIPE,
+        terminal: bool = False,
     ) -> Process:
-        """Returns before the command has started. If it cannot start, it exits non-zero and says why on stderr."""
+        """Returns before the command has started. If it cannot start, it exits non-zero and says why on stderr.
 
+        With `terminal`, `stdin` is a new pseudo-terminal, and becomes the command's controlling one.
+        """
         words = [os.fspath(word) for word in argv]
         _check(words, profile)
         scratch = Path(gettempdir()).resolve() / f"forge-sandbox-{os.urandom(8).hex()}"
-        view = View(profile, self.system, scratch)
+        view = View(profile, (*self.system, *(_RESOLVER if profile.network else ())), scratch)
         env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": str(scratch), "TMPDIR": str(scratch)}
-        plan = Plan(words, {**env, **profile.env}, view.cwd, str(scratch), profile.memory_mb, list(profile.ports))
+        ports = [] if profile.network else list(profile.ports)
+        plan = Plan(words, {**env, **profile.env}, view.cwd, str(scratch), profile.memory_mb, ports)
+        plan.network, plan.terminal = profile.network, terminal
         self.confine(plan, view)
         return Process(plan, stdin, stdout, stderr)
 

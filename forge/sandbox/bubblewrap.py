@@ -27,6 +27,12 @@ class Bubblewrap(Sandbox):
 
     def confine(self, plan: Plan, view: View) -> None:
         options = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--chdir", view.cwd]
+        if plan.network:
+            options.append("--share-net")
+        if plan.terminal:
+            # Taken inside. Were it bubblewrap's own terminal, Ctrl-C would end the whole sandbox.
+            setsid = shutil.which("setsid", path="/usr/bin:/bin") or "setsid"
+            plan.argv, plan.terminal = [setsid, "-c", *plan.argv], False
         options += _mounts(view, plan.scratch)
         # Bubblewrap itself runs unconfined, so it must not start with the command's variables (LD_PRELOAD).
         for name, value in plan.env.items():
@@ -39,7 +45,7 @@ class Bubblewrap(Sandbox):
             brokered += seccomp.BROKERED_METADATA
             plan.writability = view.writability()
         # A socket that the supervisor hands in belongs to the host's network, so it must not be turned elsewhere.
-        network = seccomp.HOST_NETWORK if plan.ports else seccomp.PRIVATE_NETWORK
+        network = seccomp.HOST_NETWORK if plan.ports else seccomp.ANY_IP
         plan.seccomp = seccomp.assemble(brokered) if brokered else b""
         plan.files = [os.fsencode("\0".join(options) + "\0"), seccomp.assemble([*seccomp.ALWAYS, *network])]
         plan.argv = [self._program, "--args", "3", "--seccomp", "4", "--", *plan.argv]

@@ -127,6 +127,12 @@ class Process:
         """The exit status, once the command and all that it started are gone."""
         return self._await_status(0)
 
+    def watch(self) -> socket.socket | None:
+        """A socket, for the caller to close, that becomes readable when the command ends. None if it has ended."""
+        with self._lock:
+            # A copy, because another thread's kill() closes the original.
+            return self._lifeline.dup() if self._returncode is None else None
+
     def kill(self) -> None:
         with self._lock:
             if self._returncode is None:
@@ -157,11 +163,9 @@ class Process:
             if self.stdin and not self.stdin.closed:
                 os.set_blocking(self.stdin.fileno(), False)
                 selector.register(self.stdin, selectors.EVENT_WRITE, self.stdin)
-            with self._lock:
-                if self._returncode is not None:
-                    return False
-                # A copy, because another thread's kill() closes the original.
-                selector.register(stack.enter_context(self._lifeline.dup()), selectors.EVENT_READ)
+            if (ending := self.watch()) is None:
+                return False
+            selector.register(stack.enter_context(ending), selectors.EVENT_READ)
             while self._returncode is None and not _overflowed(output, limit):
                 left = deadline - time.monotonic()
                 for key, _ in selector.select(min(left, 1)):

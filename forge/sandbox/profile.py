@@ -24,6 +24,8 @@ class Profile:
     """Memory in use by all of the command's processes together. Reserved address space is free."""
     ports: tuple[int, ...] = ()
     """The only network: these TCP ports on the host's 127.0.0.1."""
+    network: bool = False
+    """The host's whole IP network instead. Unix sockets stay out of reach."""
 
 
 class Access(Enum):

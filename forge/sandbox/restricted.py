@@ -9,7 +9,7 @@ from forge.sandbox.backend import Sandbox
 from forge.sandbox.profile import LINUX_SYSTEM, Access, View
 from forge.sandbox.supervisor.plan import LIST, READ, USE_DEVICE, WRITE, Plan
 
-_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 # Not the whole of /proc, which shows every process's command line.
 _KERNEL_FILES = ("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
 
@@ -29,14 +29,9 @@ class Restricted(Sandbox):
             if access is not Access.HIDDEN:
                 plan.landlock += _grants(path, access, view, above)
         plan.writability = view.writability()
+        network = seccomp.ANY_IP if plan.network else [*seccomp.HOST_NETWORK, *seccomp.BROKERED_NETWORK]
         plan.seccomp = seccomp.assemble(
-            [
-                *seccomp.ALWAYS,
-                *seccomp.HOST_NETWORK,
-                *seccomp.HOST_PROCESSES,
-                *seccomp.BROKERED_NETWORK,
-                *seccomp.BROKERED_METADATA,
-            ]
+            [*seccomp.ALWAYS, *network, *seccomp.HOST_PROCESSES, *seccomp.BROKERED_METADATA]
         )
 
 

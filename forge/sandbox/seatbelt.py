@@ -22,6 +22,9 @@ _BASE = """\
 (allow file-read-metadata)
 (allow file-read* (literal "/") (literal "/dev/random") (literal "/dev/urandom"))
 (allow file-read* file-write-data (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))"""
+_NETWORK = """\
+(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
+(allow network-bind network-inbound (local ip))"""
 _READ = "(allow file-read* file-map-executable {0})"
 _RULES = {
     Access.SYSTEM: _READ + " (deny file-write* {0})",
@@ -70,5 +73,9 @@ class Seatbelt(Sandbox):
         pinned = sorted(path for path in view.above_rules() if view.access(path) is Access.WRITE)
         rules += [f"(deny file-write-unlink (literal {parameter(path)}))" for path in pinned]
         rules += [f'(allow network-outbound (remote tcp "localhost:{port:d}"))' for port in plan.ports]
+        if plan.network:
+            rules.append(_NETWORK)
+        if plan.terminal:
+            rules.append('(allow file-read* file-write-data file-ioctl (literal "/dev/tty"))')
         definitions = [f"-DP{number}={path}" for number, path in enumerate(paths)]
         plan.argv = [_PROGRAM, "-p", "\n".join([_BASE, *rules]), *definitions, "--", *plan.argv]

@@ -51,7 +51,7 @@ ALWAYS = [
     *_rules("socketpair", _ALLOW, Argument(0, socket.AF_UNIX), Argument(1, socket.SOCK_SEQPACKET, _TYPE_MASK)),
     *_rules("socketpair", _DENY),
 ]
-PRIVATE_NETWORK = [
+ANY_IP = [
     *(("socket", _ALLOW, (Argument(0, family),)) for family in (socket.AF_INET, socket.AF_INET6, _AF_NETLINK)),
     *_rules("socket", _ERRNO | errno.EAFNOSUPPORT),
 ]

@@ -9,6 +9,7 @@ import pytest
 
 from forge.protocol.errors import ForgeError
 from forge.sandbox import Profile, python_paths, select
+from forge.sandbox.unconfined import Unconfined
 
 
 @functools.cache
@@ -21,7 +22,7 @@ def _available(name):
 
 @pytest.fixture(params=["bwrap", "restricted"])
 def sandbox(request):
-    found = _available(request.param)
+    found = Unconfined() if request.param == "off" else _available(request.param)
     if isinstance(found, str):
         (pytest.fail if os.environ.get("FORGE_REQUIRE_SANDBOXES") == "1" else pytest.skip)(found)
     return found

@@ -99,3 +99,17 @@ def test_a_granted_port_with_no_listener_is_refused(python):
         address = reserved.getsockname()
         done = python(f"{SETUP}; create_connection({address}).send(b'x')", ports=(address[1],))
     assert b"ConnectionRefusedError" in done.stderr
+
+
+def test_the_network_switch_opens_ip_and_not_unix_sockets(allowed, listen, folders, monkeypatch):
+    monkeypatch.chdir(folders / "work")
+    tcp, udp = listen(("127.0.0.2", 0)), listen(("127.0.0.1", 0), kind=socket.SOCK_DGRAM)
+    unix = [listen(name, socket.AF_UNIX) for name in ("../shelf/s", f"\0forge-test-{os.getpid()}")]
+    fine = [
+        f"socket().connect({tcp.getsockname()})",
+        f"socket(type=SOCK_DGRAM).sendto(b'x', {udp.getsockname()})",
+        "create_server(('127.0.0.1', 0)).close()",
+    ]
+    refused = [f"socket(AF_UNIX).connect({listener.getsockname()!r})" for listener in unix]
+    assert allowed([*fine, *refused], SETUP, network=True) == fine
+    assert select.select([tcp, udp, *unix], [], [], 0)[0] == [tcp, udp]

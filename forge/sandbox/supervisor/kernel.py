@@ -55,14 +55,14 @@ def drop_capabilities() -> None:
     call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
 
 
-def apply_landlock(grants: list[tuple[str, int]]) -> None:
+def apply_landlock(grants: list[tuple[str, int]], network: bool) -> None:
     try:
         version = call("landlock_create_ruleset", 0, 0, _QUERY_VERSION)
     except OSError as error:
         raise OSError(f"Landlock is not enabled in this kernel ({error.strerror})") from error
     if version < _LANDLOCK_ABI:
         raise OSError(f"this kernel has Landlock version {version}, and {_LANDLOCK_ABI} (Linux 6.12) is needed")
-    handled = struct.pack("QQQ", ALL_RIGHTS, _BIND_AND_CONNECT, _ABSTRACT_SOCKETS_AND_SIGNALS)
+    handled = struct.pack("QQQ", ALL_RIGHTS, 0 if network else _BIND_AND_CONNECT, _ABSTRACT_SOCKETS_AND_SIGNALS)
     ruleset = call("landlock_create_ruleset", handled, len(handled), 0)
     for path, rights in grants:
         try:

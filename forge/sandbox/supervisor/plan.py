@@ -25,6 +25,9 @@ class Plan:
         """A folder that the supervisor creates and removes."""
         self.memory_mb = memory_mb
         self.ports = ports
+        self.network = False
+        self.terminal = False
+        """Whether the command takes its standard input as its controlling terminal."""
         self.files: list[bytes] = []
         """Contents that the program finds open as descriptors 3, 4 and so on."""
         self.landlock: list[tuple[str, int]] = []

@@ -1,5 +1,6 @@
 """The fork server, and the life of one supervisor."""
 
+import fcntl
 import marshal
 import os
 import resource
@@ -7,10 +8,11 @@ import select
 import signal
 import socket
 import sys
+import termios
 import time
 
 from . import tree
-from .plan import KILLED, NOT_STARTED, Plan
+from .plan import KILLED, NOT_STARTED, USE_DEVICE, Plan
 
 if sys.platform == "linux":
     from . import broker, kernel
@@ -110,6 +112,8 @@ def _start(plan: Plan) -> tuple[int, list[int]]:
 
 def _become(plan: Plan, supervisor: socket.socket) -> None:
     os.setsid()
+    if plan.terminal:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
     os.chdir(plan.cwd)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
@@ -117,7 +121,8 @@ def _become(plan: Plan, supervisor: socket.socket) -> None:
     if sys.platform == "linux":
         kernel.be_expendable()
         if plan.landlock:
-            kernel.apply_landlock(plan.landlock)
+            terminal = [(os.ttyname(0), USE_DEVICE)] if plan.terminal else []  # where /dev/stdout then leads
+            kernel.apply_landlock(plan.landlock + terminal, plan.network)
             kernel.drop_capabilities()
         if plan.seccomp:
             socket.send_fds(supervisor, [b"."], [kernel.apply_seccomp(plan.seccomp)])
