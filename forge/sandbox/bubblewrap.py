@@ -33,7 +33,7 @@ class Bubblewrap(Sandbox):
             # Taken inside. Were it bubblewrap's own terminal, Ctrl-C would end the whole sandbox.
             setsid = shutil.which("setsid", path="/usr/bin:/bin") or "setsid"
             plan.argv, plan.terminal = [setsid, "-c", *plan.argv], False
-        options += _mounts(view, plan.scratch)
+        options += mounts(view, plan.scratch)
         # Bubblewrap itself runs unconfined, so it must not start with the command's variables (LD_PRELOAD).
         for name, value in plan.env.items():
             options += ["--setenv", name, value]
@@ -52,24 +52,24 @@ class Bubblewrap(Sandbox):
         plan.env = {}
 
 
-def _mounts(view: View, scratch: str) -> list[str]:
+def mounts(view: View, scratch: str) -> list[str]:
     # A folder that leads to a protected path becomes a mount point too, so that it cannot be renamed.
     pinned = {path: Access.WRITE for path in view.above_rules() if view.access(path) is Access.WRITE}
     # Every tmpfs ends up read-only, or its files would be memory beyond the limit. Semaphores need a /dev/shm.
-    mounts = [("/proc", ["--proc", "/proc"]), ("/dev", ["--dev", "/dev", "--bind", scratch, "/dev/shm"])]
+    steps = [("/proc", ["--proc", "/proc"]), ("/dev", ["--dev", "/dev", "--bind", scratch, "/dev/shm"])]
     sealed = ["/proc", *(path for path in ("/dev", "/") if path not in view.rules)]
     for path, access in (pinned | view.rules).items():
         if access is not Access.HIDDEN:
-            mounts.append((path, ["--bind" if access is Access.WRITE else "--ro-bind", path, path]))
+            steps.append((path, ["--bind" if access is Access.WRITE else "--ro-bind", path, path]))
         elif os.path.isdir(path):
-            mounts.append((path, ["--tmpfs", path]))
+            steps.append((path, ["--tmpfs", path]))
             sealed.append(path)
         else:
-            mounts.append((path, ["--ro-bind", os.devnull, path]))
+            steps.append((path, ["--ro-bind", os.devnull, path]))
     links = {link: target for path in view.named for link, target in _links(path)}
-    mounts += [(link, ["--symlink", to, link]) for link, to in links.items() if view.access(link) is Access.HIDDEN]
+    steps += [(link, ["--symlink", to, link]) for link, to in links.items() if view.access(link) is Access.HIDDEN]
     return [
-        *(word for _, words in sorted(mounts, key=lambda mount: mount[0]) for word in words),
+        *(word for _, words in sorted(steps, key=lambda mount: mount[0]) for word in words),
         *(word for path in sealed for word in ("--remount-ro", path)),
     ]
 

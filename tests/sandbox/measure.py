@@ -1,41 +1,55 @@
-"""Prints what each backend costs, as medians in milliseconds: `python tests/sandbox/measure.py`."""
+"""Prints what a sandboxed `true` costs beside bare bubblewrap: `python tests/sandbox/measure.py`."""
 
+import os
 import subprocess
 import sys
-import timeit
+import tempfile
+import time
 from pathlib import Path
 from statistics import median
 
-from forge.sandbox import Profile, python_paths, select, survey
+from forge.sandbox import Profile, select
+from forge.sandbox.bubblewrap import mounts
+from forge.sandbox.profile import LINUX_SYSTEM, View
 
 TRUE = ["/bin/true"]
-PYTHON = [sys.executable, "-I", "-S", "-c", "pass"]
+ROUNDS, TURN = 30, 10
 
 
-def command(name, argv):
-    if name == "none":
-        return lambda: subprocess.run(argv, capture_output=True, check=True)
-    sandbox, profile = select(name), Profile(Path("/usr"), readable=python_paths())
-
-    def run():
-        assert sandbox.run(argv, profile, timeout=30).returncode == 0
-
-    return run
-
-
-def cold(name):
-    """Selecting the backend and running the first command, timed inside a new interpreter."""
-    return median(float(subprocess.check_output([sys.executable, __file__, name])) for _ in range(21))
+def agents_profile(base):
+    """A workspace of 20 entries, with 12 more paths to read or to hide."""
+    work = base / "work"
+    readable = [work / ".git", work / ".pulsing", work / "suites/x", *(base / f"home/tool{n}" for n in range(7))]
+    hidden = [work / ".git/forge", work / ".pulsing/store"]
+    for folder in (*readable, *hidden, *(work / f"folder{n}" for n in range(17)), base / "scratch"):
+        folder.mkdir(parents=True)
+    return Profile(work, readable=tuple(readable), writable=(work,), hidden=tuple(hidden))
 
 
-def main():
-    for name in ["none", *(name for name, reason in survey().items() if reason is None)]:
-        true, python = (median(timeit.repeat(command(name, argv), number=1, repeat=101)) for argv in (TRUE, PYTHON))
-        print(f"{name:10}  true {true * 1000:5.1f}  python {python * 1000:5.1f}  cold {cold(name) * 1000:5.1f}")
+def main(base):
+    profile = agents_profile(base)
+    view = View(profile, LINUX_SYSTEM, base / "scratch")
+    bare = ["bwrap", "--unshare-all", *mounts(view, str(base / "scratch")), *TRUE]
+    bwrap, restricted = select("bwrap"), select("restricted")
+    commands = {
+        "bare bubblewrap": lambda: subprocess.run(bare, capture_output=True),
+        "bwrap": lambda: bwrap.run(TRUE, profile, timeout=30),
+        "restricted": lambda: restricted.run(TRUE, profile, timeout=30),
+    }
+    times = {name: [] for name in commands}
+    # Several calls in a row, so that work which one call leaves behind slows the next of its own kind.
+    for _ in range(ROUNDS):
+        for name, command in commands.items():
+            for _ in range(TURN):
+                start = time.perf_counter()
+                done = command()
+                times[name].append(time.perf_counter() - start)
+                assert done.returncode == 0, done.stderr
+    print(f"Python {sys.version.split()[0]}, user {os.geteuid()}, load average {os.getloadavg()[0]:.1f}")
+    for name, samples in times.items():
+        print(f"{name:16} {median(samples) * 1000:5.1f} ms  {median(samples) / median(times['bare bubblewrap']):.2f}x")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(timeit.timeit(lambda: command(sys.argv[1], TRUE)(), number=1))
-    else:
-        main()
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder).resolve())

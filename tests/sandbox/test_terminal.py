@@ -57,7 +57,7 @@ def test_the_terminal_can_be_opened_by_name(terminal):
 
 
 def test_ctrl_c_interrupts_the_command_and_not_its_sandbox(terminal):
-    code = "import time\ntry:\n print('ready'); time.sleep(60)\nexcept KeyboardInterrupt:\n exit(int(input('status?')))"
+    code = "import sys, time\ntry:\n print('ready'); time.sleep(60)\nexcept KeyboardInterrupt:\n sys.exit(int(input('status?')))"
     program = terminal(sys.executable, "-S", "-c", code)
     program.expect("ready")
     program.type("\x03")
