@@ -17,6 +17,11 @@ LOCAL_STORE = ".pulsing/store"
 LEDGER_REF = "refs/forge/ledger"
 
 
+def is_checkout(folder: Path) -> bool:
+    """An empty `.git` is not one: it only keeps the name from a sandboxed command."""
+    return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
+
+
 @dataclass(frozen=True)
 class Workspace:
     root: Path
@@ -28,7 +33,7 @@ class Workspace:
         for folder in (start, *start.parents):
             if (folder / CONFIG_FILE).is_file():
                 return cls(folder)
-            if (folder / ".git").exists():
+            if is_checkout(folder):
                 break
         return None
 

@@ -1,0 +1,1 @@
+"""An agent's tools: given a name and JSON arguments, act safely in a workspace."""
