@@ -20,6 +20,7 @@ from forge.tools.cancellation import Cancellation
 
 MAX_FILE = 64 << 20
 """The most that a tool holds in memory in order to change one file."""
+MAX_PATH = 4096
 LOCK_SECONDS = 30
 
 _SPARE = ".forge-"
@@ -50,6 +51,8 @@ def encoded(text: str, what: str) -> bytes:
 
 def file_name(path: str) -> str:
     """Refuses what resolving would choke on, or would quietly turn into another name."""
+    if len(path) > MAX_PATH:
+        raise invalid(f"The path is longer than {MAX_PATH:,} characters.")
     if b"\0" in encoded(path, "The path") or os.path.basename(path) in ("", ".", ".."):
         raise invalid(f"{path!r} is not the name of a file.")
     return path
