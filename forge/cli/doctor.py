@@ -14,6 +14,7 @@ from forge.protocol.errors import Code, ForgeError
 from forge.protocol.provider import ProviderConfig
 from forge.sandbox import select
 from forge.store.repository import Store
+from forge.tools import ripgrep
 from forge.workspace import git
 from forge.workspace.config import Config
 from forge.workspace.layout import Workspace
@@ -45,6 +46,7 @@ def doctor(json: Json = False) -> int:
     check("forge", lambda: f"{forge.__version__} on Python {platform.python_version()}")
     check("controller", _controller)
     check("git", lambda: git.text(git.run(Path(), "--version")))
+    check("ripgrep", ripgrep.locate)
     check("workspace", read_workspace)
     check("sandbox", lambda: select(os.environ.get("FORGE_SANDBOX") or config.sandbox).name)
     for name, provider in config.providers.items():
@@ -65,6 +67,8 @@ def _controller() -> str:
 
 
 def _provider(provider: ProviderConfig) -> str:
-    if provider.key_variable and not os.environ.get(provider.key_variable):
-        raise ForgeError(Code.PROVIDER_ERROR, f"{provider.key_variable} is not set.", hint="Set it to the API key.")
+    if unset := [name for name in provider.variables if not os.environ.get(name)]:
+        raise ForgeError(Code.PROVIDER_ERROR, f"{unset[0]} is not set.", hint="Set it to the API key.")
+    if provider.function:
+        return f"calls {provider.function}"
     return f"{provider.model} at {provider.url}" if provider.url else f"replays {provider.recording}"

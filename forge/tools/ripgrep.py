@@ -1,0 +1,111 @@
+"""Runs the system's ripgrep in the sandbox, and streams what it prints.
+
+A program and not a library, because a walk by path names can be led astray by a folder that turns into a link, and
+only the kernel can stop that. The bindings on PyPI fall short besides. The best, ripgrep-rs 0.5, cannot be stopped
+or made to count, holds every match in memory, and reads no .gitignore outside a repository.
+"""
+
+import os
+import re
+import select
+import subprocess
+import time
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from shutil import which
+
+from forge.protocol.errors import Code, ForgeError
+from forge.sandbox import Profile
+from forge.sandbox.profile import Access
+from forge.sandbox.supervisor.plan import KILLED
+from forge.tools.boundary import Boundary
+from forge.tools.executor import ToolCallContext
+
+SECONDS = 30
+_CHUNK = 2**16
+_LONGEST_RECORD = 2**20
+_NARROW = "Narrow it with `path` or a file pattern."
+# Without messages about single files, whatever comes on stderr is fatal, and too short to fill the pipe.
+_ALWAYS = ("--no-config", "--no-messages", "--no-ignore-messages", "--no-mmap", "--null", "--color=never")
+_WALK = ("--hidden", "--no-require-git", "--no-ignore-global", "--glob=!.git")
+
+
+def locate(boundary: Boundary | None = None) -> str:
+    """Never a program that a tool could have written."""
+    for folder in filter(os.path.isabs, os.get_exec_path()):
+        if found := which("rg", path=folder):
+            real = os.path.realpath(found)
+            if not boundary or Access.WRITE not in map(boundary.access, (os.path.realpath(folder), real)):
+                return real
+    raise ForgeError(
+        Code.VALIDATION,
+        "Glob and Grep need ripgrep, and there is no `rg` on PATH outside the workspace.",
+        hint="Install it: `apt install ripgrep`, `dnf install ripgrep` or `brew install ripgrep`.",
+        origin="tool",
+    )
+
+
+class Ripgrep:
+    """The runs of one tool call, which share its time limit."""
+
+    def __init__(self, context: ToolCallContext, folder: str) -> None:
+        self.missed_files = False
+        self._context, self._folder = context, folder
+        self._program = locate(context.boundary)
+        self._deadline = time.monotonic() + SECONDS
+
+    def walk(self) -> list[str]:
+        """The last arguments of a run over the whole folder, which then prints paths that start with `./`."""
+        # The sandbox alone would not do: Landlock lets hidden names be listed.
+        inside = os.path.join(self._folder, "")
+        hidden = [path.removeprefix(inside) for path in self._context.boundary.hidden if path.startswith(inside)]
+        return [*_WALK, *("--glob=!/" + re.sub(r"([^\w/])", r"\\\1", path) for path in hidden), "--", "./"]
+
+    def records(self, arguments: Sequence[str], ending: re.Pattern[bytes]) -> Generator[list[bytes]]:
+        """Batches of the output, split at `ending`: each path, then the groups of its ending. Close it after use."""
+        rest = b""
+        argv = [self._program, *_ALWAYS, *arguments]
+        with self._context.sandbox().spawn(argv, self._profile(), stdin=subprocess.DEVNULL) as process:
+            assert process.stdout
+            for chunk in self._chunks(process.stdout.fileno()):
+                *batch, rest = ending.split(rest + chunk)
+                if len(rest) > _LONGEST_RECORD:
+                    raise ForgeError(Code.VALIDATION, "A line is too long to show.", hint=_NARROW, origin="tool")
+                yield batch
+            done = process.communicate(b"", self._seconds_left())
+        self._seconds_left()
+        complaint = done.stderr.decode(errors="replace").strip().removeprefix("rg: ")
+        if done.returncode == 2 and complaint:
+            raise ForgeError(Code.VALIDATION, complaint, hint="The syntax is ripgrep's.", origin="tool")
+        if done.returncode == KILLED:
+            message = f"The search was killed. It may use {self._context.boundary.settings.memory_mb} MB of memory."
+            raise ForgeError(Code.SANDBOX_VIOLATION, message, hint=_NARROW, origin="tool")
+        if done.returncode > 2 or (done.returncode and complaint):
+            message = f"{self._program} ended with status {done.returncode}. {complaint}".strip()
+            raise ForgeError(Code.SANDBOX_VIOLATION, message, hint="Run `forge doctor`.", origin="tool")
+        self.missed_files |= done.returncode == 2
+
+    def _chunks(self, pipe: int) -> Iterator[bytes]:
+        waiting = select.poll()
+        waiting.register(pipe, select.POLLIN)
+        while True:
+            if waiting.poll(1000 * min(self._seconds_left(), 0.02)):
+                if not (chunk := os.read(pipe, _CHUNK)):
+                    return
+                yield chunk
+                if len(chunk) < _CHUNK // 4:
+                    # ripgrep writes once for each file, and waking for every write would take a core from it.
+                    time.sleep(0.001)
+
+    def _seconds_left(self) -> float:
+        self._context.cancellation.check()
+        if (left := self._deadline - time.monotonic()) <= 0:
+            message = f"The search took more than {SECONDS} seconds."
+            raise ForgeError(Code.DEADLINE_EXCEEDED, message, hint=_NARROW, origin="tool")
+        return left
+
+    def _profile(self) -> Profile:
+        commands = self._context.boundary.profile(self._folder)
+        readable = (*commands.readable, *commands.writable, Path(self._program))
+        return replace(commands, readable=readable, writable=(), network=False, env={})
