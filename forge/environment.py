@@ -2,11 +2,16 @@
 
 import os
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
+from forge.protocol.errors import Code, ForgeError, suggest
+from forge.tools.catalogue import session_tools
 from forge.tools.ground import Ground
 from forge.tools.runtime import LocalToolRuntime
 from forge.tools.session import ToolSession
 from forge.workspace.tool_settings import ToolSettings
+lazy from forge.workers.extensions import add_extensions
+lazy from forge.workers.tool_client import ToolWorker, WorkerClient
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,23 @@ class ForgeEnvironment:
     settings: ToolSettings | None = None
     """In place of the workspace's `[tools]` table."""
 
-    def runtime(self) -> LocalToolRuntime:
+    def runtime(self, worker: Literal["isolated", "shared"] | ToolWorker | None = None) -> LocalToolRuntime:
+        """With `worker`, the shell and file tools run in a child process: its own, or one for the whole workspace."""
         ground = Ground(self.cwd, "off" if self.dangerously_disable_sandbox else self.sandbox_policy, self.settings)
-        return LocalToolRuntime(ground, self.session)
+        if worker is None:
+            runtime = LocalToolRuntime(ground, self.session)
+        else:
+            client = WorkerClient(_worker(worker, ground), ground)
+            runtime = LocalToolRuntime(ground, self.session, [*client.tools(), *session_tools()])
+            runtime.closing.callback(client.close)
+        if ground.settings.python or ground.settings.mcp:
+            add_extensions(runtime)
+        return runtime
+
+
+def _worker(named: str | ToolWorker, ground: Ground) -> ToolWorker:
+    if not isinstance(named, str):
+        return named
+    if named not in ("isolated", "shared"):
+        raise ForgeError(Code.VALIDATION, f"There is no worker '{named}'.", hint=suggest(named, ("isolated", "shared")))
+    return ToolWorker.shared(ground) if named == "shared" else ToolWorker()

@@ -34,6 +34,9 @@ OWN_VERBS = {
     "restore": "Bring back a revision, whole or in part",
     "undo": "Go back to before the last change or restore",
     "gc": "Drop old revisions, and pack the store",
+    "tool": "List an agent's tools, or make one governed call",
+    "policy": "Check a command against the execution policy",
+    "mcp": "Serve the tools to an MCP client",
     "doctor": "Check this machine and this workspace",
 }
 

@@ -41,6 +41,13 @@ class ForgeError(Exception):
         self.origin = origin
         self.details = details or {}
 
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> ForgeError:
+        """A code from a newer Forge reads as `internal`."""
+        code = Code(fields["code"]) if fields["code"] in Code else Code.INTERNAL
+        known = {key: fields[key] for key in ("hint", "retryable", "origin", "details") if key in fields}
+        return cls(code, fields["message"], **known)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "code": self.code.value,

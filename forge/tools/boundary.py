@@ -17,6 +17,7 @@ from forge.workspace.layout import Workspace
 from forge.workspace.tool_settings import ToolSettings
 
 _QUIET_TERMINAL = {"TERM": "dumb", "NO_COLOR": "1", "COLORTERM": "", "LC_ALL": "C.UTF-8"}
+_PERSONAL = ("HOME", "SSH_AUTH_SOCK", "XDG_CONFIG_HOME", "http_proxy", "https_proxy", "HTTPS_PROXY", "no_proxy")
 _NO_PAGER = dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER"), "cat")
 
 
@@ -32,6 +33,8 @@ class Boundary:
     hidden: tuple[str, ...]
     network: bool
     settings: ToolSettings
+    at_home: bool = False
+    """For a command outside the sandbox, which needs the user's own settings and agent to be of any use."""
 
     @classmethod
     def of(cls, cwd: Path, project: Workspace, config: Config) -> Boundary:
@@ -58,7 +61,7 @@ class Boundary:
             settings,
         )
         for path in (*guarded.read_only, *(project.root / path for path in settings.readable + settings.writable)):
-            boundary._refuse_links(path)
+            boundary.refuse_links(path)
         return boundary
 
     def access(self, real: str) -> Access:
@@ -107,7 +110,8 @@ class Boundary:
     def _profile(self) -> Profile:
         tools = toolchain.paths(Path(self.root), lambda path: _within(str(path), (self.root, *self.writable)))
         listed = dict.fromkeys((*self.readable, *self.read_only))
-        inherited = {name: os.environ[name] for name in self.settings.env if name in os.environ}
+        names = (*self.settings.env, *(_PERSONAL if self.at_home else ()))
+        inherited = {name: os.environ[name] for name in names if name in os.environ}
         return Profile(
             cwd=Path(self.root),
             readable=(
@@ -124,7 +128,7 @@ class Boundary:
     def _could_replace(self, path: str) -> bool:
         return self.access(os.path.dirname(path)) is Access.WRITE
 
-    def _refuse_links(self, path: Path) -> None:
+    def refuse_links(self, path: Path) -> None:
         """No sandbox can stop a command from pointing a link elsewhere, and the next runtime would follow it."""
         for step in (path, *path.parents):
             if step.is_symlink() and self._could_replace(str(step)):

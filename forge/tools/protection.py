@@ -69,7 +69,7 @@ def reserved(path: str) -> Iterator[None]:
 
 
 def _hold(path: str) -> int | None:
-    while not os.path.isfile(path):
+    while not os.path.isfile(path) and os.access(os.path.dirname(path), os.W_OK):
         with suppress(FileExistsError):
             os.mkdir(path)
         with suppress(FileNotFoundError):

@@ -139,7 +139,7 @@ class LocalToolRuntime:
                 loop=loop,
             )
 
-        running = loop.run_in_executor(_threads(), call)
+        running = loop.run_in_executor(threads(), call)
         try:
             return await asyncio.shield(running)
         finally:
@@ -206,6 +206,6 @@ def _parsed(arguments: JsonArguments) -> dict[str, Any]:
 
 
 @cache
-def _threads() -> ThreadPoolExecutor:
+def threads() -> ThreadPoolExecutor:
     # Not the loop's own few threads: calls spend their time waiting for commands and for people.
     return ThreadPoolExecutor(4096, "forge-tool")

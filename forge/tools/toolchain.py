@@ -8,9 +8,9 @@ from pathlib import Path
 # A variable that moves the folder, its usual place, and the parts of it that hold programs and no credentials.
 _MANAGERS = (
     ("CARGO_HOME", "~/.cargo", ("bin", "registry", "git/checkouts")),
-    ("RUSTUP_HOME", "~/.rustup", ("toolchains", "settings.toml")),
-    ("PYENV_ROOT", "~/.pyenv", ("bin", "libexec", "plugins", "pyenv.d", "shims", "version", "versions")),
-    ("RBENV_ROOT", "~/.rbenv", ("bin", "libexec", "plugins", "rbenv.d", "shims", "version", "versions")),
+    ("RUSTUP_HOME", "~/.rustup", ("",)),
+    ("PYENV_ROOT", "~/.pyenv", ("",)),
+    ("RBENV_ROOT", "~/.rbenv", ("",)),
     ("NVM_DIR", "~/.nvm", ("versions",)),
     ("VOLTA_HOME", "~/.volta", ("bin", "tools", "layout.v3", "layout.v4")),
     ("ASDF_DATA_DIR", "~/.asdf", ("bin", "lib", "installs", "plugins", "shims")),
@@ -23,7 +23,8 @@ _MANAGERS = (
 )
 _INHERITED = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION", "RBENV_VERSION", "RUSTUP_TOOLCHAIN", "USER", "TZ")
 _LINKED_PROGRAMS = ("python3", "python", "node", "npm", "go", "java", "ruby", "cargo")
-_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "ssl/cacert.pem", "share/terminfo")
+_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "ssl/cacert.pem")
+_SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/")
 
 
 def variables() -> dict[str, str]:
@@ -53,7 +54,10 @@ def paths(workspace: Path, is_writable: Callable[[Path], bool]) -> list[Path]:
     return [
         path
         for path in dict.fromkeys(found)
-        if os.path.exists(path) and not is_writable(path) and not home.is_relative_to(path.resolve())
+        if os.path.exists(path)
+        and not (is_writable(path) or home.is_relative_to(path.resolve()))
+        # Every sandbox shows the system, and each further path costs a mount for each command.
+        and not f"{path.resolve()}/".startswith(_SYSTEM)
     ]
 
 
