@@ -80,7 +80,10 @@ def _shrunk(image: Image.Image, kind: str) -> tuple[str, bytes, tuple[int, int]]
         image = image.point(lambda level: level / 256).convert("L")
     elif kind != "jpeg" and (image.mode not in ("L", "RGB", "RGBA") or "transparency" in image.info):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")  # palettes cannot be blended
-    image.thumbnail((LONGER_SIDE, LONGER_SIDE), Image.Resampling.LANCZOS)
+    # Not `thumbnail`, which rounds the short side of a thin strip down to nothing.
+    width, height = (max(round(side * LONGER_SIDE / max(image.size)), 1) for side in image.size)
+    image.draft(None, (width, height))
+    image = image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
     # Saving drops the EXIF data, so its rotation goes into the pixels.
     ImageOps.exif_transpose(image, in_place=True)
     if kind in ("png", "gif") and len(data := _saved(image, "png")) <= MAX_BYTES:
