@@ -3,18 +3,22 @@
 with MockModel(lambda body: "billing") as mock:   # or lambda body: Answer(status=429)
     ...                                           # base_url = mock.url
 
+MockModel(steps(Answer(tools=[("Read", {"file_path": "a"})]), Answer("Done.", chunk=2, gap=0.01)))
+
 python -m tests.mock_model --delay 0.2            # prints its URL, then serves until it is killed
+python -m tests.mock_model --script model.py      # the file defines answer(body)
 """
 
 import argparse
 import asyncio
 import json
+import runpy
 import socket
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+from tests import mock_wire
 
 
 @dataclass
@@ -35,6 +39,20 @@ class Answer:
     model: str | None = None
     hang_up: bool = False
     """Close the connection without a reply."""
+    tools: list[tuple[str, dict | str]] = field(default_factory=list)
+    """Several calls at once. Arguments that are a string are sent as they are, so they can be malformed."""
+    thinking: str = ""
+    streams: bool = True
+    """Whether a request for a stream gets one. The fields below apply only then."""
+    chunk: int = 4
+    """Characters of text or arguments in each event."""
+    gap: float = 0
+    """Seconds between events."""
+    ending: str = "finish"
+    """What follows the content. Or `hang` until the client leaves, `error` (an event), `eof` (a clean end of the
+    body) or `reset` (a broken connection)."""
+    events: list[dict | bytes] | None = None
+    """Sent in place of the content and its finish. Bytes go out as they are."""
 
 
 class Request(NamedTuple):
@@ -49,6 +67,29 @@ def last_word(body):
     return (content if isinstance(content, str) else content[-1]["text"]).split()[-1]
 
 
+def steps(*answers):
+    """The first answer follows a user's message, the next one that answer's tool results, and so on."""
+
+    def answer(body):
+        step = 0
+        for message in reversed(body["messages"]):
+            if message["role"] == "assistant":
+                if not mock_wire.calls_in(message):
+                    break
+                step += 1
+            elif message["role"] == "user" and not _carries_results(message["content"]):
+                break
+        return answers[min(step, len(answers) - 1)]
+
+    return answer
+
+
+def _carries_results(content):
+    if isinstance(content, str):
+        return False
+    return content[-1]["type"] == "tool_result" or content[0].get("text", "").startswith("From the tool call")
+
+
 class MockModel:
     """`answer` runs on the server's one thread, so it should return `Answer(delay=...)` rather than sleep."""
 
@@ -57,6 +98,8 @@ class MockModel:
         self.requests = []
         self.in_flight = 0
         self.most_in_flight = 0
+        self.abandoned = 0
+        """Requests whose client left before the reply was over."""
         self._tls = tls
         self._keep_requests = keep_requests
         self._socket = socket.create_server((host, 0), backlog=1024)
@@ -94,6 +137,7 @@ class _Connection(asyncio.Protocol):
     def __init__(self, mock):
         self.mock = mock
         self.buffer = bytearray()
+        self.streaming = None
 
     def connection_made(self, transport):
         self.transport = transport
@@ -102,6 +146,8 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, _):
         self.mock._transports.discard(self.transport)
+        if self.streaming and self.streaming.cancel():
+            self.mock.abandoned += 1
 
     def data_received(self, data):
         self.buffer += data
@@ -124,87 +170,65 @@ class _Connection(asyncio.Protocol):
         mock.most_in_flight = max(mock.most_in_flight, mock.in_flight)
         answer = mock.answer(request.body)
         answer = Answer(answer) if isinstance(answer, str) else answer
-        if answer.delay:
+        asked = isinstance(request.body, dict) and request.body.get("stream")
+        if asked and answer.streams and answer.status == 200 and answer.body is None:
+            self.streaming = asyncio.create_task(self.stream(request, answer))
+            self.streaming.add_done_callback(self.streamed)
+        elif answer.delay:
             mock._loop.call_later(answer.delay, self.respond, request, answer)
         else:
             self.respond(request, answer)
+
+    async def stream(self, request, answer):
+        await asyncio.sleep(answer.delay)
+        if answer.hang_up:
+            return self.transport.abort()
+        headers = {"content-type": "text/event-stream", "transfer-encoding": "chunked", **answer.headers}
+        self.transport.write(_head(200, headers))
+        for number, event in enumerate(mock_wire.events(request, answer)):
+            if number and answer.gap:
+                await asyncio.sleep(answer.gap)
+            if not self.transport.is_closing():
+                self.transport.write(b"%x\r\n%s\r\n" % (len(event), event))
+        if answer.ending == "hang":
+            await asyncio.Event().wait()
+        return self.transport.close() if answer.ending == "reset" else self.transport.write(b"0\r\n\r\n")
+
+    def streamed(self, _):
+        self.mock.in_flight -= 1
 
     def respond(self, request, answer):
         self.mock.in_flight -= 1
         if answer.hang_up or self.transport.is_closing():
             self.transport.abort()
             return
-        body = _body(request, answer) if answer.body is None else answer.body
+        body = mock_wire.body(request, answer) if answer.body is None else answer.body
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"content-type": "application/json", "content-length": len(data), **answer.headers}
-        head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        self.transport.write(f"HTTP/1.1 {answer.status} Mock\r\n{head}\r\n".encode() + data)
+        self.transport.write(_head(answer.status, headers) + data)
 
 
-def _body(request, answer):
-    if answer.status != 200:
-        return {"error": {"type": "mock_error", "message": answer.text}}
-    path = request.path.partition("?")[0]
-    shape = _message if path.endswith("/messages") else _response if path.endswith("/responses") else _completion
-    return {"id": "mock-1", "model": answer.model or request.body.get("model"), **shape(answer)}
+def _head(status, headers):
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"HTTP/1.1 {status} Mock\r\n{lines}\r\n".encode()
 
 
-def _completion(answer):
-    message = {"role": "assistant", "content": answer.text}
-    if answer.tool:
-        function = {"name": answer.tool[0], "arguments": json.dumps(answer.tool[1])}
-        message |= {
-            "content": answer.text or None,
-            "tool_calls": [{"id": "call-1", "type": "function", "function": function}],
-        }
-    return {
-        "object": "chat.completion",
-        "created": 1,
-        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if answer.tool else answer.finish}],
-        "usage": {
-            "prompt_tokens": answer.input_tokens,
-            "completion_tokens": answer.output_tokens,
-            "total_tokens": answer.input_tokens + answer.output_tokens,
-        },
-    }
+def main():
+    parser = argparse.ArgumentParser(description="Answers with the last word of the last message.")
+    parser.add_argument("--script", help="a Python file whose answer(body) gives the replies instead")
+    parser.add_argument("--delay", type=float, help="seconds before each reply")
+    parser.add_argument("--gap", type=float, help="seconds between a stream's events")
+    parser.add_argument("--chunk", type=int, help="characters in each of a stream's events")
+    options = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
+    script = runpy.run_path(options.pop("script"))["answer"] if "script" in options else last_word
 
+    def answer(body):
+        found = script(body)
+        return Answer(found, **options) if isinstance(found, str) else replace(found, **options)
 
-def _message(answer):
-    content = [{"type": "text", "text": answer.text}] if answer.text else []
-    if answer.tool:
-        content.append({"type": "tool_use", "id": "call-1", "name": answer.tool[0], "input": answer.tool[1]})
-    return {
-        "type": "message",
-        "role": "assistant",
-        "content": content,
-        "stop_reason": STOP_REASONS["tool_calls" if answer.tool else answer.finish],
-        "stop_sequence": None,
-        "usage": {"input_tokens": answer.input_tokens, "output_tokens": answer.output_tokens},
-    }
-
-
-def _response(answer):
-    part = {"type": "output_text", "text": answer.text, "annotations": []}
-    output = [{"type": "message", "id": "item-1", "role": "assistant", "status": "completed", "content": [part]}]
-    if answer.tool:
-        name, arguments = answer.tool
-        call = {"type": "function_call", "id": "item-2", "call_id": "call-1", "status": "completed"}
-        output.append({**call, "name": name, "arguments": json.dumps(arguments)})
-    cut = answer.finish == "length"
-    return {
-        "object": "response",
-        "created_at": 1,
-        "status": "incomplete" if cut else "completed",
-        "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
-        "error": None,
-        "output": output,
-        "usage": {"input_tokens": answer.input_tokens, "output_tokens": answer.output_tokens},
-    }
+    mock = MockModel(answer, keep_requests=False)
+    asyncio.run(mock.serve(lambda: print(mock.url, flush=True)))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Answers with the last word of the last message.")
-    parser.add_argument("--delay", type=float, default=0, help="seconds before each reply")
-    delay = parser.parse_args().delay
-    mock = MockModel(lambda body: Answer(last_word(body), delay=delay), keep_requests=False)
-    asyncio.run(mock.serve(lambda: print(mock.url, flush=True)))
+    main()

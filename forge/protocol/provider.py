@@ -1,19 +1,30 @@
 """How to reach one model: a `[providers.<name>]` table."""
 
+import posixpath
 import re
+from itertools import chain
 from pathlib import PurePosixPath
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from forge.protocol.canonical import canonical
+from forge.protocol.files import is_confined
 from forge.protocol.records import Settings
 
 _VENDORS = {
     "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
     "anthropic": ("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
 }
+_PYTHON_KEYS = ("function", "files", "python", "env", "hosts", "memory_mb")
+_KEYS_BY_API = {
+    **dict.fromkeys(_VENDORS, ("base_url", "api_key_env", "prices")),
+    "python": (*_PYTHON_KEYS, "prices"),
+    "replay": ("recording", "record"),
+}
+
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class Prices(Settings):
@@ -26,7 +37,7 @@ class Prices(Settings):
 class ProviderConfig(Settings):
     model_config = ConfigDict(hide_input_in_errors=True)
 
-    api: Literal["openai", "anthropic", "replay"] = "openai"
+    api: Literal["openai", "anthropic", "python", "replay"] = "openai"
     base_url: str | None = None
     model: str = ""
     api_key_env: str | None = None
@@ -40,11 +51,36 @@ class ProviderConfig(Settings):
     """The workspace's file of replies that `replay` answers from."""
     record: str | None = None
     """The provider that `replay` asks instead, adding its replies to the recording."""
+    context_window: int | None = Field(default=None, ge=1)
+    """In tokens."""
+    function: str | None = None
+    """For `python`, as `path/file.py:name` from the workspace's root."""
+    files: tuple[str, ...] = ()
+    """More of the workspace's files, which the function imports or reads."""
+    python: str | None = None
+    env: tuple[VariableName, ...] = ()
+    hosts: tuple[str, ...] = ()
+    memory_mb: int = Field(default=2048, ge=64)
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        """The workspace paths of a Python provider, its function's file first."""
+        return (self.function.rpartition(":")[0], *self.files) if self.function else ()
+
+    @property
+    def access(self) -> set[str]:
+        """All that a Python provider asks of the machine that it runs on."""
+        return {*self.hosts, *self.env, *filter(None, [self.python])}
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """Those that must be set for it to work."""
+        return (self.key_variable,) if self.key_variable else self.env
 
     @property
     def url(self) -> str | None:
-        """What an API's paths are appended to. A replay has none."""
-        if self.api == "replay":
+        """What an API's paths are appended to. Only a server has one."""
+        if self.api not in _VENDORS:
             return None
         url = self.base_url or _VENDORS[self.api][0]
         # Anthropic's SDK takes a base URL without the version and OpenAI's with it, so people write both.
@@ -62,7 +98,11 @@ class ProviderConfig(Settings):
 
     def identity(self) -> dict[str, Any]:
         """The settings that can change a reply."""
-        source = {"recording": self.recording, "record": self.record} if self.api == "replay" else {"url": self.url}
+        source: dict[str, Any] = {"url": self.url}
+        if self.api == "replay":
+            source = {"recording": self.recording, "record": self.record}
+        elif self.api == "python":
+            source = self.model_dump(mode="json", include=set(_PYTHON_KEYS) - {"memory_mb"})
         return {"api": self.api, "model": self.model, "params": self.params, **source}
 
     @field_validator("base_url")
@@ -111,13 +151,34 @@ class ProviderConfig(Settings):
             raise ValueError("must be a .jsonl path inside the workspace, such as suites/triage/replies.jsonl.")
         return path and str(PurePosixPath(path))
 
+    @field_validator("function")
+    @classmethod
+    def _file_and_name(cls, spec: str | None) -> str | None:
+        if spec is None:
+            return None
+        file, _, name = spec.rpartition(":")
+        if not file.endswith(".py") or not name.isidentifier():
+            raise ValueError('must be written as "path/file.py:function".')
+        return f"{_confined(file)}:{name}"
+
+    @field_validator("files")
+    @classmethod
+    def _workspace_paths(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(_confined, paths))
+
     @model_validator(mode="after")
     def _keys_fit_the_api(self) -> Self:
-        replay = self.api == "replay"
-        needed = "recording" if replay else "model"
+        own = _KEYS_BY_API[self.api]
+        needed = "model" if self.api in _VENDORS else own[0]
         if not getattr(self, needed):
             raise ValueError(f"the key '{needed}' is missing. Add it.")
-        for key in ("base_url", "api_key_env", "prices") if replay else ("recording", "record"):
-            if getattr(self, key) is not None:
+        for key in chain(*_KEYS_BY_API.values()):
+            if key not in own and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"'{key}' has no meaning with api = \"{self.api}\". Remove it.")
         return self
+
+
+def _confined(path: str) -> str:
+    if not is_confined(normal := posixpath.normpath(path)):
+        raise ValueError(f"'{path}' must be a relative path to something inside the workspace, and not in .git.")
+    return normal

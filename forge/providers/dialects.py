@@ -47,10 +47,14 @@ class Completion:
     stops: set[str | None]
     tokens: Tokens | None
 
+    @property
+    def truncated(self) -> bool:
+        return bool(self.stops & _CUT_OFF)
+
     def reply(self, *, cost: float | None, seconds: float, cached: bool) -> Reply:
         tokens = self.tokens or Tokens(0, 0)
-        model, truncated = str(self.body.get("model") or ""), bool(self.stops & _CUT_OFF)
-        return Reply(self.text, model, truncated, tokens.input, tokens.output, cost, seconds, cached)
+        model = str(self.body.get("model") or "")
+        return Reply(self.text, model, self.truncated, tokens.input, tokens.output, cost, seconds, cached)
 
     def is_whole(self, limit: int | None) -> bool:
         """Whether it is all that was asked for. Stopping at the request's own limit counts; stopping short doesn't."""

@@ -9,11 +9,14 @@ lazy from email.utils import mktime_tz, parsedate_tz
 
 lazy from pyreqwest.exceptions import BuilderError, ConnectError, ConnectTimeoutError
 
+from forge.protocol.errors import Code, ForgeError
 from forge.protocol.provider import ProviderConfig
 
 LONGEST_PAUSE = 120
+_OVERLOADED = (429, 503, 529)
 _QUOTA_CODES = (b"insufficient_quota", b"billing_hard_limit_reached", b"billing_error", b"credit balance is too low")
-_RUN_AGAIN = "Run again later; the replies so far are saved."
+_TOP_UP = "The account's quota or credit is spent. Add to it and run again."
+_RUN_AGAIN = "Run again later."
 
 
 @dataclass
@@ -34,12 +37,36 @@ class Fault(Exception):
     """The server may have done the work."""
     request_only: bool = False
     """Other requests may still succeed."""
+    code: Code = Code.PROVIDER_ERROR
+
+    @property
+    def turned_away(self) -> bool:
+        """The server surely did none of the work."""
+        return self.reason == "connect" or self.status in _OVERLOADED
+
+    @property
+    def passing(self) -> bool:
+        """The same settings may work later."""
+        return self.hint in (_RUN_AGAIN, _TOP_UP)
+
+    def error(self, provider: str, place: str, said: str, attempts: int) -> ForgeError:
+        """`said` is `self.said` without its secrets."""
+        said = " ".join("".join(letter if letter.isprintable() else " " for letter in said[:2000]).split())[:300]
+        tries = f" ({attempts} attempts)" if attempts > 1 else ""
+        return ForgeError(
+            self.code,
+            f"Provider '{provider}' at {place} {self.what}{tries}{f': {said}' if said else '.'}",
+            hint=self.hint,
+            retryable=self.retries > 0,
+            origin="provider",
+            details={"provider": provider, "status": self.status, "attempts": attempts},
+        )
 
 
 def from_status(config: ProviderConfig, status: int, headers: Mapping[str, str], data: bytes) -> Fault:
     fault = Fault(str(status), f"answered HTTP {status}", _RUN_AGAIN, _server_words(data), status)
     if status == 402 or any(code in data for code in _QUOTA_CODES):
-        fault.hint = "The account's quota or credit is spent. Add to it and run again; the replies so far are saved."
+        fault.hint = _TOP_UP
     elif status in (401, 403):
         fault.hint = (
             f"Check that {config.key_variable} holds a valid key that may use '{config.model}'."
@@ -51,7 +78,7 @@ def from_status(config: ProviderConfig, status: int, headers: Mapping[str, str],
     elif status < 400:
         fault.hint = "Forge follows no redirect, since it could carry the key away. Set base_url to the final address."
     elif status in (408, 409, 429) or status >= 500:
-        fault.overloaded = status in (429, 503, 529)
+        fault.overloaded = status in _OVERLOADED
         fault.billed = status in (504, 524)
         fault.pause = _retry_after(headers)
         if fault.pause is not None and fault.pause > LONGEST_PAUSE:
@@ -71,20 +98,47 @@ def from_body(data: bytes) -> Fault:
 
 
 def from_transport(config: ProviderConfig, error: Exception) -> Fault:
-
     causes = getattr(error, "details", {}).get("causes")
     said = causes[-1]["message"] if causes else str(error)
     if isinstance(error, BuilderError) or "certificate" in said:
-        hint = "Check base_url. For a private certificate authority, set SSL_CERT_FILE to its certificate."
-        return Fault("connect", "could not be reached", hint, said)
+        return _misconfigured(said)
     if isinstance(error, ConnectError | ConnectTimeoutError):
-        hint = "Check that the server is running, and base_url and any proxy variables."
-        return Fault("connect", "could not be reached", hint, said, retries=1 if isinstance(error, TimeoutError) else 3)
-    if isinstance(error, TimeoutError):
-        hint = "Raise the provider's timeout or lower its concurrency."
-        what = f"did not answer within {config.timeout:g} s"
-        return Fault("timeout", what, hint, retries=2, overloaded=True, billed=True)
+        return unreachable(said, retries=1 if isinstance(error, TimeoutError) else 3)
+    return timed_out(config) if isinstance(error, TimeoutError) else broken_off(said)
+
+
+def unreachable(said: str, retries: int) -> Fault:
+    if "certificate" in said:
+        return _misconfigured(said)
+    hint = "Check that the server is running, and base_url and any proxy variables."
+    return Fault("connect", "could not be reached", hint, said, retries=retries)
+
+
+def timed_out(config: ProviderConfig) -> Fault:
+    what, hint = f"did not answer within {config.timeout:g} s", "Raise the provider's timeout or lower its concurrency."
+    return Fault("timeout", what, hint, retries=2, overloaded=True, billed=True)
+
+
+def from_event(data: bytes, *, first: bool) -> Fault:
+    """An error inside a stream. As the very first event, Anthropic's `overloaded_error` is its HTTP 529."""
+    said = _server_words(data)
+    if first and b'"overloaded_error"' in data:
+        return Fault("529", "is overloaded", _RUN_AGAIN, said, 529, math.inf, overloaded=True)
+    return Fault("stream_error", "failed while answering", _RUN_AGAIN, said, retries=math.inf, billed=True)
+
+
+def too_large(limit: int) -> Fault:
+    hint = "Check base_url, or set max_tokens in params."
+    return Fault("too_large", f"sent a reply of over {limit >> 20} MiB", hint, billed=True)
+
+
+def broken_off(said: str = "") -> Fault:
     return Fault("disconnect", "broke off its answer", _RUN_AGAIN, said, retries=math.inf, billed=True)
+
+
+def _misconfigured(said: str) -> Fault:
+    hint = "Check base_url. For a private certificate authority, set SSL_CERT_FILE to its certificate."
+    return Fault("connect", "could not be reached", hint, said)
 
 
 def _server_words(data: bytes) -> str:
@@ -96,7 +150,6 @@ def _server_words(data: bytes) -> str:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         value = headers.get(name, "")
         try:

@@ -29,15 +29,15 @@ _DIALECTS = {f"/v1{dialect.path}": dialect for dialect in (CHAT, RESPONSES, MESS
 
 
 class Gateway:
-    """Use with `async with`, inside that of `models`."""
+    """Use with `async with`, inside that of `models`. Without a provider it is only a proxy."""
 
     port: int
 
-    def __init__(self, models: Models, provider: str | None, hosts: Sequence[str]) -> None:
+    def __init__(self, models: Models | None, provider: str | None, hosts: Sequence[str]) -> None:
         self._models = models
         self._provider = provider
-        self._model = models.config(provider).model if provider else ""
-        self._params = models.config(provider).params if provider else {}
+        self._model = models.config(provider).model if models and provider else ""
+        self._params = models.config(provider).params if models and provider else {}
         self._allowed = proxy.addresses(hosts)
         self._grants: dict[bytes, Grant] = {}
         """By each header value that carries a grant's token."""
@@ -120,7 +120,7 @@ class Gateway:
             return
         grant = self._admit(401, headers.get(b"x-api-key"), headers.get(b"authorization"))
         data, path = await peer.body(), path.partition("?")[0]
-        if self._provider is None:
+        if self._models is None or self._provider is None:
             message = "The program called a model, but the suite's runner has no provider."
             raise grant.fail(failure(message, "Name one under [runner] in suite.toml."))
         if path == "/v1/models":

@@ -14,12 +14,14 @@ from forge.protocol.canonical import digest_of
 from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.provider import ProviderConfig
 from forge.providers import recording
+from forge.providers.backend import Backend
 from forge.providers.cache import Cache, Entry
 from forge.providers.dialects import Json, Request, conversation, overlay
 from forge.providers.endpoint import Endpoint
 from forge.providers.meter import Budget, Meter
 from forge.providers.recording import Recording
 from forge.providers.reply import Reply, failure
+from forge.providers.server import Server
 
 # Not canonical JSON: a model fills in a schema's properties in the order given, so order is part of a request.
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -29,6 +31,7 @@ class Models:
     """Use with `async with`.
 
     `recordings` holds the frozen bytes of those being replayed; `root` is where one being recorded is written.
+    `backends` answer for the providers that are not servers, and are closed with this.
     Replies are saved under `run`. Without `reuse` only those are read, which is how an interrupted run resumes.
     """
 
@@ -42,6 +45,7 @@ class Models:
         run: str,
         reuse: bool,
         budget: Budget,
+        backends: Mapping[str, Backend] = frozendict(),
     ) -> None:
         self._configs = configs
         self._root = root
@@ -52,7 +56,9 @@ class Models:
         self.usage = self._meter.usage
         self._in_flight: dict[tuple[bytes, str | None], asyncio.Event] = {}
         self._endpoints = {
-            name: Endpoint(name, config, self._meter) for name, config in configs.items() if config.api != "replay"
+            name: Endpoint(name, config, self._meter, backends[name] if config.function else Server(name, config))
+            for name, config in configs.items()
+            if config.api != "replay"
         }
         self._recordings = {
             name: self._load(name, config.recording, recordings) for name, config in configs.items() if config.recording
@@ -65,7 +71,7 @@ class Models:
         async with AsyncExitStack() as stack:
             stack.callback(self._cache.close)
             for endpoint in self._endpoints.values():
-                stack.push_async_callback(endpoint.close)
+                stack.push_async_callback(endpoint.backend.close)
             for tape in self._recordings.values():
                 stack.callback(tape.save, self._root)
 
@@ -125,13 +131,15 @@ class Models:
 
     async def _ask(self, provider: str, request: Request, side: str, draw: tuple[int, ...]) -> tuple[Reply, Json]:
         endpoint, dialect = self._endpoints[provider], request.dialect
-        if dialect.api != endpoint.config.api:
+        if dialect not in endpoint.backend.dialects:
+            spoken = endpoint.backend.dialects[0]
             raise failure(
-                f"The program called the {dialect.api} API, but provider '{provider}' speaks {endpoint.config.api}.",
+                f"The program called the {dialect.api} API at {dialect.path}, "
+                f"but provider '{provider}' speaks {spoken.api} at {spoken.path}.",
                 f'Give the suite a provider with api = "{dialect.api}".',
             )
         data = _encode(dict(sorted(request.body.items()))).encode()
-        key = blake3(f"{endpoint.url}{dialect.path}\n{request.betas}\n{draw}\n".encode() + data).digest()
+        key = blake3(f"{endpoint.backend.address}{dialect.path}\n{request.betas}\n{draw}\n".encode() + data).digest()
         # A sampled reply stays on its side, so that a winner's luck never becomes the next baseline.
         flight = (key, None if self._reuse and request.deterministic else side)
         while (landed := self._in_flight.get(flight)) is not None:

@@ -20,6 +20,10 @@ class Tariff:
     def known(self) -> bool:
         return self._config.prices is not None or self._listing is not None
 
+    @property
+    def context_window(self) -> int | None:
+        return self._config.context_window or (self._listing.model.context_window if self._listing else None)
+
     def cost(self, tokens: Tokens, body: Json) -> float | None:
         """`body` is the reply, or the request before there is one. Either may name a dearer or cheaper tier."""
         if prices := self._config.prices:

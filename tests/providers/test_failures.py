@@ -6,7 +6,7 @@ from email.utils import formatdate
 import pytest
 
 from forge.protocol.errors import Code, ForgeError
-from forge.providers.endpoint import MAX_REPLY_BYTES
+from forge.providers.server import MAX_REPLY_BYTES
 from forge.providers.throttle import QUIET_SECONDS, Throttle
 from tests.mock_model import Answer, MockModel, last_word
 from tests.providers.asking import ask, ask_many, ask_once, error_of, in_turn

@@ -1,10 +1,15 @@
 """Against a real server that speaks both APIs, such as llama-server: set FORGE_TEST_MODEL_URL to its /v1."""
 
+import json
 import os
 
 import pytest
 
+from forge.protocol.conversation import Message
+from forge.protocol.provider import ProviderConfig
+from forge.providers.chat import Chat
 from tests.providers.asking import ask_once
+from tests.providers.chatting import WEATHER, Heard, closing, each_api
 from tests.providers.test_gateway import in_case, run_program
 
 URL = os.environ.get("FORGE_TEST_MODEL_URL")
@@ -52,3 +57,20 @@ async def test_an_official_sdk_reaches_the_model_through_the_gateway(connect, ap
         replies = grant.end()
     assert ["Paris" in reply.text for reply in replies] == [True] * calls
     assert printed == [word for reply in replies for word in reply.text.split()]
+
+
+@each_api
+async def test_a_streamed_chat_calls_a_tool_and_uses_its_result(api):
+    """The server's chat template has to show tools to the model."""
+    params = {"temperature": 0, "max_tokens": 60}
+    messages, heard = [Message(role="user", text="What is the weather in Paris? Use the get_weather tool.")], Heard()
+    async with closing(Chat("live", ProviderConfig(api=api, **SETTINGS | {"params": params}))) as chat:
+        asked = await chat.reply(messages, [WEATHER], Heard())
+        (call,) = asked.message.tool_calls
+        assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
+        messages += [asked.message, Message(role="tool", tool_call_id=call.id, text="Sunny, 23 degrees")]
+        answered = await chat.reply(messages, [WEATHER], heard)
+    assert "23" in answered.message.text
+    assert len(heard) > 1
+    assert "".join(heard) == answered.message.text
+    assert answered.input_tokens > asked.input_tokens > asked.output_tokens > 0

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from forge.protocol.errors import Code, ForgeError
 from forge.providers import streams
 from forge.providers.dialects import CHAT, MESSAGES, RESPONSES
-from tests.mock_model import Answer, MockModel, _completion, _message, _response
+from tests import mock_wire
+from tests.mock_model import Answer, MockModel, Request
 from tests.providers.asking import ask, ask_once, error_of
 
 CONVERSATION = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "say ünï"}]
@@ -141,10 +142,10 @@ def places(value):
             yield from places(child)
 
 
-@pytest.mark.parametrize(("dialect", "shape"), [(CHAT, _completion), (MESSAGES, _message), (RESPONSES, _response)])
+@pytest.mark.parametrize(("dialect", "path"), [(each, each.path) for each in (CHAT, MESSAGES, RESPONSES)])
 @given(st.data())
-def test_a_mangled_reply_is_refused_or_usable(dialect, shape, data):
-    body = shape(Answer("yes", tool=("look", {"a": 1})))
+def test_a_mangled_reply_is_refused_or_usable(dialect, path, data):
+    body = mock_wire.body(Request({"model": "m"}, {}, path), Answer("yes", tool=("look", {"a": 1})))
     parent, key = data.draw(st.sampled_from(list(places(body))))
     parent[key] = data.draw(st.sampled_from([None, -1, 1.5, True, "", "x", [], [1], [{}], {}, {"a": 1}]))
     try:
