@@ -72,6 +72,8 @@ def evaluate(
             edited = any(config.providers.get(name) != provider for name, provider in judge.providers.items())
             if error.code is Code.PROVIDER_ERROR and edited:
                 error.hint = f"It ran with the settings it was frozen with. For new ones: {create_command(judge.name)}"
+            elif (failed := judge.providers.get(error.details.get("provider", ""))) and failed.function:
+                error.hint = f"{error.hint} Its code is frozen, so after an edit: {create_command(judge.name)}"
             raise
         with context.transaction(command) as transaction:
             report = _record_verdict(transaction, proposal, report, artifacts)
@@ -152,6 +154,9 @@ def _require_granted_access(context: Context, config: Config, judge: Judge, prop
         for provider in judge.providers.values()
         if provider.key_variable and (provider.key_variable, provider.url) not in keyed
     ]
+    for name, provider in judge.providers.items():
+        allowed = config.providers[name].access if name in config.providers else set()
+        extra += [f"let the provider '{name}' use {what}" for what in sorted(provider.access - allowed)]
     if asked := judge.suite.access:
         current = Judge(judge.name, config, working_files(context.workspace))
         extra += [f"use {name}" for name in sorted(asked - current.suite.access)]

@@ -4,7 +4,7 @@ import json
 import posixpath
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from forge.protocol.canonical import digest, digest_of
 from forge.protocol.errors import Code, ForgeError
@@ -12,6 +12,7 @@ from forge.protocol.events import require_format
 from forge.protocol.files import File, Files, content_hash, covers, is_confined, select
 from forge.protocol.provider import ProviderConfig
 from forge.workspace.config import Config
+from forge.workspace.provider_code import provider_code
 from forge.workspace.settings import parse_toml, validate
 from forge.workspace.sources import Source
 from forge_evolution.cases import Case, aliases, read_cases
@@ -59,6 +60,12 @@ class Judge:
             for provider_name, provider in self.providers.items()
             if provider.recording and not provider.record
         }
+        self.provider_files: dict[str, Files] = {}
+        """What each Python provider runs with. A version writes its prompts, so the answers are not among them."""
+        for provider_name, provider in self.providers.items():
+            code = provider_code(provider_name, provider, source)
+            self.files |= code
+            self.provider_files[provider_name] = {path: file for path, file in code.items() if path != self.cases_file}
         self.scorer_functions = {spec: self._function(spec, "a scorer") for spec in self.scoring.functions}
         for pattern in self.suite.scorer_files:
             self._take(pattern, "scorer_files")
@@ -113,6 +120,11 @@ class Judge:
         """What a version may see of a case: never an expected answer."""
         visible = {column: case.values[column] for column in self._inputs if column in case.values}
         return {alias: value for column, value in visible.items() for alias in self._inputs[column]} | visible
+
+    def granted(self, kind: Literal["env", "hosts"]) -> tuple[str, ...]:
+        """To the runner or to any provider."""
+        holders = (self.suite.runner, *self.providers.values())
+        return tuple(dict.fromkeys(name for holder in holders for name in getattr(holder, kind)))
 
     def case_shapes(self) -> list[Case]:
         """One case for each set of columns. Rendering these finds a missing column before anything is paid for."""

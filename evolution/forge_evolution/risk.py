@@ -44,7 +44,7 @@ def risk_level(kind: Kind, baseline: Files, files: Files) -> RiskLevel:
 
 def refuse_l3(root: Path, config: Config, judge: Judge, files: Files) -> None:
     """A target may not hold any judge, the configuration or Forge itself."""
-    protected = [".pulsing"]
+    protected = [".pulsing", *(path for provider in config.providers.values() for path in provider.code)]
     for target in config.targets.values():
         protected += [target.suite, suite_file(target.suite), target.policy]
     overlaps = [path for path in judge.files if path in files or covers(judge.target.paths, path)] + [

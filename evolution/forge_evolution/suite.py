@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+from forge.protocol.provider import VariableName
 from forge.protocol.records import Settings
 from forge_evolution.scorers import ScorerSpec
 
@@ -21,7 +22,7 @@ class RunnerSettings(Settings):
     python: str | None = None
     files: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
-    env: tuple[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], ...] = ()
+    env: tuple[VariableName, ...] = ()
     read_only: tuple[str, ...] = ()
     processes: Annotated[int, Field(gt=0, le=256)] | None = None
     timeout: PositiveFloat = 60

@@ -34,7 +34,7 @@ def write(workspace: Workspace, host: Host, source: str) -> Workflow:
         raise ForgeError(Code.VALIDATION, f"{workspace.root} is not in a git repository.", hint="Run `git init`.")
     top, config = Path(found), workspace.config()
     folder = workspace.root.relative_to(top).as_posix()
-    keys = sorted({provider.key_variable for provider in config.providers.values() if provider.key_variable})
+    keys = sorted({name for provider in config.providers.values() for name in provider.variables})
     usual = git.answer(top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
     names = git.answer(top, "branch", "--format=%(refname:short)", "--list", "main", "master").split()
     branch = usual or next(iter(names), None) or git.answer(top, "branch", "--show-current") or "main"

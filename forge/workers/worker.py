@@ -37,6 +37,7 @@ class Answer(NamedTuple):
     value: Any = None
     error: str | None = None
     invalid: bool = False
+    lost: bool = False
 
 
 class Worker:
@@ -133,7 +134,7 @@ class Worker:
         except ValueError, KeyError, TypeError, RecursionError:
             failure = f"the result was malformed, or over {MAX_FRAME // 2**20} MB"
         self.close()
-        return [*answers, Answer(error=failure)]
+        return [*answers, Answer(error=failure, lost=True)]
 
 
 @asynccontextmanager

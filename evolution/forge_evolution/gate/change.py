@@ -74,9 +74,8 @@ class Change:
         if recording := next((p.recording for p in judge.providers.values() if p.record), None):
             message = f"A provider is still recording {recording}, so the change could supply its own replies."
             raise ForgeError(Code.VALIDATION, message, hint="Remove `record` from it in a change of its own.")
-        environments = [
-            posixpath.dirname(posixpath.dirname(p)) or p for p in (suite.runner.python, suite.scorer_python) if p
-        ]
+        pythons = (suite.runner.python, suite.scorer_python, *(p.python for p in judge.providers.values()))
+        environments = [posixpath.dirname(posixpath.dirname(p)) or p for p in pythons if p]
         live = [os.path.relpath(root / path, root) for path in (*suite.runner.read_only, *environments)]
         for path in sorted(self._edited) if live else ():
             reached = "." in live or covers(live, path) or any(place.startswith(f"{path}/") for place in live)

@@ -174,9 +174,9 @@ def _note_judge(name: str, changes: list[str], finding: Finding) -> None:
 def _require_keys(judge: Judge) -> None:
     """Asked first, since saved replies alone must not pass a change that this run could not have checked."""
     for name, provider in judge.providers.items():
-        if provider.key_variable and not os.environ.get(provider.key_variable, "").strip():
+        if unset := [variable for variable in provider.variables if not os.environ.get(variable, "").strip()]:
             raise ForgeError(
                 Code.PROVIDER_ERROR,
-                f"The provider '{name}' needs {provider.key_variable}, which is not set, so nothing was evaluated.",
+                f"The provider '{name}' needs {unset[0]}, which is not set, so nothing was evaluated.",
                 hint="Set it. A fork gets no secrets: review its change, then push that to a branch of your own.",
             )

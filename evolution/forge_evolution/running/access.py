@@ -6,6 +6,7 @@ from pathlib import Path
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files
+from forge.workers.confinement import granted
 from forge_evolution.judge import Judge
 from forge_evolution.running.bench import Bench
 
@@ -21,12 +22,8 @@ def declared_access(bench: Bench, judge: Judge, files: Files) -> Access:
         return ForgeError(Code.VALIDATION, f"{judge.suite_file}: runner.{what}.", hint=cure)
 
     settings = judge.suite.runner
-    keys = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", *(provider.key_variable for provider in judge.providers.values())}
-    for name in settings.env:
-        if name in keys or name.startswith("FORGE_"):
-            raise refuse(f"env names {name}, which stays with the controller", "Remove it. The gateway needs no key.")
-        if name not in os.environ:
-            raise refuse(f"env names {name}, which is not set", "Set it, or remove it from the list.")
+    keys = {name for provider in judge.providers.values() for name in provider.variables}
+    variables = granted(settings.env, keys, f"{judge.suite_file}: runner.env", "Remove it. The gateway needs no key.")
     readable = tuple(Path(os.path.normpath(bench.root / Path(path).expanduser())) for path in settings.read_only)
     guarded = [*bench.private, *(bench.root / path for path in (*judge.files, *files))]
     for spelling, path in zip(settings.read_only, readable, strict=True):
@@ -40,4 +37,4 @@ def declared_access(bench: Bench, judge: Judge, files: Files) -> Access:
                 f"read_only names {spelling}, which holds part of the target, its judge or the store",
                 "Name a narrower path. List code that should be frozen with the suite under runner.files.",
             )
-    return Access({name: os.environ[name] for name in settings.env}, readable)
+    return Access(variables, readable)

@@ -2,16 +2,16 @@
 
 import asyncio
 import os
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
 
 from forge.protocol.files import Files
-from forge.sandbox import Profile, python_paths, select
-from forge.workers.worker import PACKAGE, Function, Worker
+from forge.sandbox import Profile, select
+from forge.workers.confinement import code_profile, interpreter
+from forge.workers.worker import Function, Worker
 from forge.workspace.layout import Workspace
 from forge.workspace.restore import materialize
 from forge_evolution.suite import RunnerSettings
@@ -29,7 +29,6 @@ class Bench(ExitStack):
         self.private = (workspace.store_path.parent, workspace.cache_path, Path(__file__).parents[1])
         """These hold expected answers, the other side's replies, or the controller."""
         self._limits = limits
-        self._python_paths = cache(python_paths)
 
     def folder(self, files: Files) -> Path:
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="forge-"))).resolve()
@@ -37,7 +36,7 @@ class Bench(ExitStack):
         return folder
 
     def interpreter(self, named: str | None) -> Path:
-        return self.root / Path(named).expanduser() if named else Path(sys.executable)
+        return interpreter(self.root, named)
 
     def profile(
         self,
@@ -47,16 +46,9 @@ class Bench(ExitStack):
         env: Mapping[str, str] | None = None,
         ports: tuple[int, ...] = (),
     ) -> Profile:
-        libraries = self._python_paths(None if python == Path(sys.executable) else python)
-        return Profile(
-            cwd=folder,
-            readable=(folder, PACKAGE, *libraries, *readable),
-            # A workspace may lie under a path that every sandbox can read, such as /usr/src/app.
-            hidden=(self.root, *self.private),
-            env=env or {},
-            memory_mb=self._limits.memory_mb,
-            ports=ports,
-        )
+        # A workspace may lie under a path that every sandbox can read, such as /usr/src/app.
+        plain = code_profile(folder, python, (self.root, *self.private), self._limits.memory_mb)
+        return replace(plain, readable=(*plain.readable, *readable), env=env or {}, ports=ports)
 
     def worker(self, profile: Profile, function: Function, excused: Callable[[], float] = lambda: 0.0) -> Worker:
         worker = Worker(self.sandbox, profile, function, self._limits.timeout, excused)

@@ -21,6 +21,7 @@ from forge_evolution.running.runner import Runner
 from forge_evolution.running.trials import Results, Trials
 from forge_evolution.statistics import Observation, Trial, Verdict
 lazy from forge.providers.gateway import Gateway
+lazy from forge.workers.provider import PythonProvider
 lazy from forge_evolution.running.programs import ProgramRunner
 
 
@@ -48,8 +49,8 @@ async def _compare(job: Job) -> Report:
         journal.add(cases[trial.case], trial.repeat, results)
 
     async with AsyncExitStack() as stack:
-        models = await stack.enter_async_context(_models(job, budget))
         bench = stack.enter_context(Bench(job.workspace, job.sandbox, settings))
+        models = await stack.enter_async_context(_models(job, bench, budget))
         packages = environment.installed(bench, judge)
         runners = await _runners(job, SIDES, bench, models, stack)
         await Trials(job, bench, models, runners, record).run(iter(comparison.next_batch, []))
@@ -106,8 +107,8 @@ async def _compare(job: Job) -> Report:
 async def _sample(job: Job) -> list[dict[str, float]]:
     found: list[dict[str, float]] = []
     async with AsyncExitStack() as stack:
-        models = await stack.enter_async_context(_models(job, _budget(job)))
         bench = stack.enter_context(Bench(job.workspace, job.sandbox, job.judge.suite.runner))
+        models = await stack.enter_async_context(_models(job, bench, _budget(job)))
         runners = await _runners(job, [CANDIDATE], bench, models, stack)
         trials = Trials(job, bench, models, runners, lambda _, results: found.append(results[CANDIDATE][1].values))
         await trials.run([[Trial(case, 0) for case in range(len(job.judge.table.cases))]])
@@ -122,7 +123,13 @@ def _budget(job: Job) -> Budget:
     )
 
 
-def _models(job: Job, budget: Budget) -> Models:
+def _models(job: Job, bench: Bench, budget: Budget) -> Models:
+    keys = {provider.key_variable for provider in job.providers.values()}
+    backends = {
+        name: PythonProvider(name, provider, job.provider_files(name), bench.sandbox, bench.root, bench.private, keys)
+        for name, provider in job.providers.items()
+        if provider.function
+    }
     return Models(
         job.providers,
         root=job.workspace.root,
@@ -131,6 +138,7 @@ def _models(job: Job, budget: Budget) -> Models:
         run=job.run,
         reuse=job.options.cache,
         budget=budget,
+        backends=backends,
     )
 
 

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import forge
 from forge.protocol.canonical import canonical
+from forge.protocol.provider import ProviderConfig
 from forge.sandbox import python_paths
 from forge_evolution.judge import Judge
 from forge_evolution.report import Environment, Side
 from forge_evolution.running.bench import Bench
 from forge_evolution.running.job import BASELINE, CANDIDATE, SIDES, Job
+from forge_evolution.suite import RunnerSettings
 
 PACKAGES_FORMAT = 1
 
@@ -20,6 +22,7 @@ Packages = dict[str, list[str]]
 def installed(bench: Bench, judge: Judge) -> Packages:
     """Read from folder names, since running the user's interpreter outside a sandbox would run their code."""
     named = {"controller": None, "runner": judge.suite.runner.python, "scorers": judge.suite.scorer_python}
+    named |= {f"provider '{name}'": provider.python for name, provider in judge.providers.items()}
     return {
         role: _distributions(bench.interpreter(name) if name else None)
         for role, name in named.items()
@@ -36,8 +39,8 @@ def describe(job: Job, bench: Bench, packages: Packages) -> Environment:
         packages=job.keep(canonical({"format": PACKAGES_FORMAT, "packages": packages}), "application/json"),
         runner=runner.type,
         sandbox=bench.sandbox.name,
-        hosts=runner.hosts,
-        variables=runner.env,
+        hosts=job.judge.granted("hosts"),
+        variables=job.judge.granted("env"),
         read_only=runner.read_only,
         providers={name: provider.identity() for name, provider in job.providers.items()},
     )
@@ -62,10 +65,12 @@ def non_reproducible(job: Job) -> list[str]:
     sampled = [
         name for name, found in job.providers.items() if name in used and not (found.deterministic or found.record)
     ]
+    holders: dict[str, RunnerSettings | ProviderConfig] = {"runner": runner}
+    holders |= {f"provider '{name}'": provider for name, provider in job.judge.providers.items()}
     return [
         *(f"the provider '{name}' samples its replies" for name in sampled),
-        *(f"the runner may reach {host}" for host in runner.hosts),
-        *(f"the runner reads the variable {name}" for name in runner.env),
+        *(f"the {who} may reach {host}" for who, holder in holders.items() for host in holder.hosts),
+        *(f"the {who} reads the variable {name}" for who, holder in holders.items() for name in holder.env),
         *(f"the runner reads {path}, which is not frozen" for path in runner.read_only),
     ]
 

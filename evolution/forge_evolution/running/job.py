@@ -50,6 +50,10 @@ class Job:
         chosen = self.judge.chosen_provider
         return f"{chosen} ({side})" if chosen else self.judge.suite.runner.provider_name
 
+    def provider_files(self, name: str) -> Files:
+        """A side's own choice of model runs the code of the provider that it was made from."""
+        return self.judge.provider_files[name if name in self.judge.providers else self.judge.chosen_provider or ""]
+
     @cached_property
     def providers(self) -> dict[str, ProviderConfig]:
         """The judge's, and one for each side where the versions choose their own model."""

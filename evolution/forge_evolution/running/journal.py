@@ -7,6 +7,7 @@ from typing import Any
 
 from forge.protocol.canonical import canonical
 from forge.store.content import Artifact
+from forge.workers.confinement import blotted
 from forge_evolution.cases import Case
 from forge_evolution.report import RESULTS_FORMAT, Side
 from forge_evolution.running.job import SIDES, Job
@@ -14,8 +15,6 @@ from forge_evolution.running.runner import Output
 from forge_evolution.scorers import Scores
 
 CHUNK_BYTES = 4 * 2**20
-# A shorter value, such as "1" or "eu", is no secret and would blot out ordinary text.
-SHORTEST_SECRET = 8
 
 _HEADER = canonical({"format": RESULTS_FORMAT}) + b"\n"
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -46,8 +45,7 @@ class Journal:
         self._keep = job.keep
         self._artifacts: list[Artifact] = []
         self._chunk = bytearray()
-        values = {name: os.environ.get(name, "") for name in job.judge.suite.runner.env}
-        self._secrets = {name: value for name, value in values.items() if len(value) >= SHORTEST_SECRET}
+        self._variables = {name: os.environ.get(name, "") for name in job.judge.granted("env")}
 
     def add(self, case: Case, repeat: int, results: dict[str, tuple[Output, Scores]]) -> None:
         row: dict[str, Any] = {"case": case.id, "repeat": repeat}
@@ -86,6 +84,4 @@ class Journal:
         return entry
 
     def _redact(self, text: str) -> str:
-        for name, value in self._secrets.items():
-            text = text.replace(value, f"[{name}]")
-        return text
+        return blotted(text, self._variables)
