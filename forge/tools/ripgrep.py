@@ -5,12 +5,15 @@ only the kernel can stop that. The bindings on PyPI fall short besides. The best
 or made to count, holds every match in memory, and reads no .gitignore outside a repository.
 """
 
+import fcntl
 import os
 import re
 import select
 import subprocess
+import sys
 import time
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from shutil import which
@@ -35,9 +38,9 @@ def locate(boundary: Boundary | None = None) -> str:
     """Never a program that a tool could have written."""
     for folder in filter(os.path.isabs, os.get_exec_path()):
         if found := which("rg", path=folder):
-            real = os.path.realpath(found)
-            if not boundary or Access.WRITE not in map(boundary.access, (os.path.realpath(folder), real)):
-                return real
+            places = map(os.path.realpath, (folder, found))
+            if not boundary or Access.WRITE not in map(boundary.access, places):
+                return found
     raise ForgeError(
         Code.VALIDATION,
         "Glob and Grep need ripgrep, and there is no `rg` on PATH outside the workspace.",
@@ -87,16 +90,18 @@ class Ripgrep:
         self.missed_files |= done.returncode == 2
 
     def _chunks(self, pipe: int) -> Iterator[bytes]:
-        waiting = select.poll()
-        waiting.register(pipe, select.POLLIN)
+        # ripgrep writes once for each file. Waking for every write would take a core from it, so output gathers.
+        pause_ms = 15 if _enlarged(pipe) else 1
+        output, end = select.poll(), select.poll()
+        output.register(pipe, select.POLLIN)
+        end.register(pipe, select.POLLHUP)
         while True:
-            if waiting.poll(1000 * min(self._seconds_left(), 0.02)):
+            if output.poll(1000 * min(self._seconds_left(), 0.02)):
                 if not (chunk := os.read(pipe, _CHUNK)):
                     return
                 yield chunk
-                if len(chunk) < _CHUNK // 4:
-                    # ripgrep writes once for each file, and waking for every write would take a core from it.
-                    time.sleep(0.001)
+                if len(chunk) < _CHUNK:
+                    end.poll(pause_ms)
 
     def _seconds_left(self) -> float:
         self._context.cancellation.check()
@@ -108,4 +113,11 @@ class Ripgrep:
     def _profile(self) -> Profile:
         commands = self._context.boundary.profile(self._folder)
         readable = (*commands.readable, *commands.writable, Path(self._program))
-        return replace(commands, readable=readable, writable=(), network=False, env={})
+        return replace(commands, readable=readable, writable=(), network=False)
+
+
+def _enlarged(pipe: int) -> bool:
+    if sys.platform == "linux":
+        with suppress(OSError):  # the user's allowance of pipe memory is spent
+            return bool(fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20))
+    return False

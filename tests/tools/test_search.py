@@ -79,7 +79,9 @@ while True:
 
 
 def test_a_folder_swapped_for_a_link_leads_nowhere(root, backend):
-    plant(root, {"area/real/plain": "the door\n"})
+    # Many files, so that a swap falls between the listing of the folder and the opening of one of them.
+    for folder, text in ((root / "area/real", "door"), (root.parent / "outside", "key"), (root / ".git/forge", "key")):
+        plant(folder, {str(number): text for number in range(100)})
     (root / "area/to-outside").symlink_to(root.parent / "outside")
     (root / "area/to-store").symlink_to(root / ".git/forge")
     with (
@@ -88,8 +90,8 @@ def test_a_folder_swapped_for_a_link_leads_nowhere(root, backend):
     ):
         try:
             swapper.stdout.readline()
-            for path in ["area", "area/swapped"] * 15:
-                result = runtime.call_tool("Grep", {"pattern": "the (store|workspace)", "path": path})
+            for path in ["area", "area/swapped"] * 8:
+                result = runtime.call_tool("Grep", {"pattern": "key", "path": path})
                 assert result.is_error or result.structured["total"] == 0
         finally:
             swapper.kill()
