@@ -58,7 +58,8 @@ class _Served:
         package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
         if file.startswith(package + os.sep):
             # Only the package is readable here, not the folder that an import would search for it.
-            _import("forge", os.path.join(package, "__init__.py"))
+            if sys.version_info >= (3, 15):  # function_host.py does without it, and serves older interpreters too
+                _import("forge", os.path.join(package, "__init__.py"))
         else:
             sys.path[:0] = [os.path.dirname(file), os.getcwd()]
         module = _import(f"_served_{os.path.basename(file).partition('.')[0]}", file)

@@ -1,11 +1,14 @@
 """The `[tools]` table of `.pulsing/forge.toml`: what an agent's tools may use."""
 
+import re
 import shlex
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
+lazy from urllib.parse import urlsplit
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from forge.protocol.provider import VariableName
 from forge.protocol.records import Settings
 from forge.protocol.tools import Capability
 
@@ -44,6 +47,70 @@ class Rule(Settings):
         return self
 
 
+class Extension(Settings):
+    """What a Python tool or an MCP server may use, on top of what every tool may."""
+
+    readable: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+    network: bool = False
+    env: tuple[VariableName, ...] = ()
+    trust_workspace: bool = False
+    """Whether it keeps these grants although an agent can change its code."""
+    timeout: float = Field(default=60, gt=0, le=86_400)
+    """Seconds for one call."""
+
+
+class PythonToolSettings(Extension):
+    function: str
+    python: str | None = None
+    capability: Literal["fs.read", "fs.write", "exec", "external"] = "exec"
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not re.fullmatch(r".+\.py:\w+", self.function):
+            raise ValueError('function names a file and a function in it, such as "tools/orders.py:look_up".')
+        if self.writable and self.capability == "fs.read":
+            raise ValueError('a tool with capability = "fs.read" writes nothing. Remove `writable`.')
+        return self
+
+
+class McpServerSettings(Extension):
+    command: tuple[str, ...] = ()
+    url: str | None = None
+    token_env: VariableName | None = None
+    tools: tuple[str, ...] | None = None
+    approval: Literal["always-ask", "never-ask"] = "always-ask"
+    start_timeout: float = Field(default=30, gt=0, le=3600)
+
+    @property
+    def is_loopback(self) -> bool:
+        return urlsplit(self.url or "").hostname in ("localhost", "127.0.0.1", "::1")
+
+    @model_validator(mode="after")
+    def _is_reached_in_one_way(self) -> Self:
+        if bool(self.command) == (self.url is not None):
+            raise ValueError("give either `command` or `url`.")
+        if self.url is None:
+            if self.token_env:
+                raise ValueError("token_env is for a `url`. Name a command's variables in `env`.")
+        elif self.readable or self.writable or self.network or self.env:
+            raise ValueError("readable, writable, network and env are for a `command`. Remove them.")
+        elif not re.fullmatch(r"https?://[^\s/@?#\\]+(/[^\s?#\\]*)?", self.url):
+            raise ValueError("url must be http or https, with no credentials or query. Name a token in token_env.")
+        elif self.token_env and self.url.startswith("http:") and not self.is_loopback:
+            raise ValueError("a token would cross the network in the clear. Use an https url.")
+        return self
+
+
+def _server_name(name: str) -> str:
+    # With no '__' in it, a tool's full name says which server it belongs to.
+    if len(name) > 32 or not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name):
+        raise ValueError("a server's name is up to 32 letters and digits, with a single '-' or '_' between words.")
+    return name
+
+
 class ToolSettings(Settings):
     capabilities: frozenset[Capability] = frozenset(Capability)
     approvals: Literal["on-request", "always", "never"] = "on-request"
@@ -55,3 +122,5 @@ class ToolSettings(Settings):
     """Names of variables that commands inherit."""
     memory_mb: int = Field(default=8192, ge=16)
     rules: tuple[Rule, ...] = ()
+    python: dict[str, PythonToolSettings] = Field(default_factory=dict)
+    mcp: dict[Annotated[str, AfterValidator(_server_name)], McpServerSettings] = Field(default_factory=dict)
