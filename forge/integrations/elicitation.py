@@ -1,4 +1,4 @@
-"""Approvals and questions as MCP forms. Each also travels whole in the form's `_meta`, for clients that know Forge."""
+"""Approvals and questions as MCP forms. Each is also whole in the form's `_meta`, in the versions that have one."""
 
 import json
 from collections.abc import Awaitable, Callable

@@ -33,7 +33,9 @@ def connected(root, backend=None, **options):
 
 
 @contextmanager
-def over_mcp(root, backend, host, **options):
+def over_mcp(root, backend, host):
+    """With a handshake, since from 2026-07-28 a form has no `_meta` to carry the request in."""
+
     async def ask(hook, question):
         reply = await anyio.to_thread.run_sync(hook, question, abandon_on_cancel=True)
         return await reply if isawaitable(reply) else reply
@@ -51,7 +53,7 @@ def over_mcp(root, backend, host, **options):
                 content = None
         return types.ElicitResult(action="cancel" if content is None else "accept", content=content)
 
-    with connected(root, backend, elicitation_callback=elicit, **options) as (portal, client):
+    with connected(root, backend, elicitation_callback=elicit, mode="legacy") as (portal, client):
         yield lambda name, /, **arguments: as_result(portal.call(client.call_tool, name, arguments))
 
 
