@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Iterator
 
 from forge.sandbox import seccomp
 from forge.sandbox.backend import Sandbox
@@ -33,7 +32,9 @@ class Bubblewrap(Sandbox):
             # Taken inside. Were it bubblewrap's own terminal, Ctrl-C would end the whole sandbox.
             setsid = shutil.which("setsid", path="/usr/bin:/bin") or "setsid"
             plan.argv, plan.terminal = [setsid, "-c", *plan.argv], False
-        options += mounts(view, plan.scratch)
+        if view.access("/tmp") is Access.HIDDEN and "/tmp" not in view.rules and "/tmp" not in view.links:
+            plan.private_tmp = f"{plan.scratch}-tmp"
+        options += mounts(view, plan.scratch, plan.private_tmp)
         # Bubblewrap itself runs unconfined, so it must not start with the command's variables (LD_PRELOAD).
         for name, value in plan.env.items():
             options += ["--setenv", name, value]
@@ -43,18 +44,18 @@ class Bubblewrap(Sandbox):
         if os.geteuid() == 0:
             # /dev/null and its like are the host's own nodes on writable mounts, and root owns them.
             brokered += seccomp.BROKERED_METADATA
-            plan.writability = view.writability()
+            plan.rights = view.rights()
         # A socket that the supervisor hands in belongs to the host's network, so it must not be turned elsewhere.
         network = seccomp.HOST_NETWORK if plan.ports else seccomp.ANY_IP
-        plan.seccomp = seccomp.assemble(brokered) if brokered else b""
-        plan.files = [os.fsencode("\0".join(options) + "\0"), seccomp.assemble([*seccomp.ALWAYS, *network])]
+        plan.seccomp = seccomp.assemble(*brokered) if brokered else b""
+        plan.files = [os.fsencode("\0".join(options) + "\0"), seccomp.assemble(*seccomp.ALWAYS, *network)]
         plan.argv = [self._program, "--args", "3", "--seccomp", "4", "--", *plan.argv]
         plan.env = {}
 
 
-def mounts(view: View, scratch: str) -> list[str]:
+def mounts(view: View, scratch: str, private_tmp: str) -> list[str]:
     # A folder that leads to a protected path becomes a mount point too, so that it cannot be renamed.
-    pinned = {path: Access.WRITE for path in view.above_rules() if view.access(path) is Access.WRITE}
+    pinned = dict.fromkeys(view.pinned(), Access.WRITE)
     # Every tmpfs ends up read-only, or its files would be memory beyond the limit. Semaphores need a /dev/shm.
     steps = [("/proc", ["--proc", "/proc"]), ("/dev", ["--dev", "/dev", "--bind", scratch, "/dev/shm"])]
     sealed = ["/proc", *(path for path in ("/dev", "/") if path not in view.rules)]
@@ -66,24 +67,16 @@ def mounts(view: View, scratch: str) -> list[str]:
             sealed.append(path)
         else:
             steps.append((path, ["--ro-bind", os.devnull, path]))
-    links = {link: target for path in view.named for link, target in _links(path)}
-    steps += [(link, ["--symlink", to, link]) for link, to in links.items() if view.access(link) is Access.HIDDEN]
+    links = {link: to for link, to in view.links.items() if view.access(link) is Access.HIDDEN}
+    steps += [(link, ["--symlink", to, link]) for link, to in links.items()]
+    if private_tmp:
+        steps.append(("/tmp", ["--bind", private_tmp, "/tmp"]))
+        # The way to a path in /tmp stays read-only, so a write beside that path fails and is not silently lost.
+        ways = {"/".join(path.split("/")[:3]) for path, _ in steps if path.startswith("/tmp/")} - view.rules.keys()
+        for way in sorted(ways - links.keys()):
+            steps.append((way, ["--tmpfs", way]))
+            sealed.append(way)
     return [
         *(word for _, words in sorted(steps, key=lambda mount: mount[0]) for word in words),
         *(word for path in sealed for word in ("--remount-ro", path)),
     ]
-
-
-def _links(path: str) -> Iterator[tuple[str, str]]:
-    """Each symbolic link on the way to `path`, and what it says."""
-    if not os.path.exists(path):
-        return
-    reached = "/"
-    for name in path.split("/"):
-        step = os.path.normpath(os.path.join(reached, name))
-        if os.path.islink(step):
-            target = os.readlink(step)
-            yield step, target
-            yield from _links(os.path.join(reached, target))
-            step = os.path.realpath(step)
-        reached = step

@@ -109,7 +109,8 @@ class Process:
                 self.stdout = _connect(stdout, 1, fds, lent)
                 self.stderr = _connect(fds[-1] if stderr == subprocess.STDOUT else stderr, 2, fds, lent)
                 _launcher.submit(fds)
-            self._lifeline.sendall(marshal.dumps(vars(plan)))
+            data = marshal.dumps(vars(plan))
+            self._lifeline.sendall(len(data).to_bytes(4) + data)
         except OSError as error:
             raise ForgeError(Code.SANDBOX_VIOLATION, f"Cannot start a sandbox: {error}.") from error
 

@@ -1,12 +1,16 @@
 """What a sandboxed command may use, and the view of the file system that follows from it."""
 
 import os
+import stat
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
 from forge.protocol.errors import Code, ForgeError
+from forge.sandbox.supervisor.plan import READ, WRITE
+
+_MAX_LINKS = 40
 
 
 @dataclass(frozen=True)
@@ -39,20 +43,18 @@ class View:
     """A profile's paths with links resolved, as kernels want them. Paths that do not exist grant nothing."""
 
     def __init__(self, profile: Profile, system: Iterable[str], scratch: Path) -> None:
-        self.named = [*system, *(str(path.absolute()) for path in (*profile.readable, *profile.writable, profile.cwd))]
-        """The visible paths as they were spelled, links and all."""
-        self.cwd = os.path.realpath(profile.cwd)
-        listed = {
-            os.path.realpath(path): access
-            for access, paths in (
-                (Access.SYSTEM, system),
-                (Access.READ, profile.readable),
-                (Access.WRITE, profile.writable),
-                (Access.HIDDEN, profile.hidden),
-            )
-            for path in paths
-            if os.path.exists(path)
-        }
+        self.links: dict[str, str] = {}
+        """Each symbolic link on the way to a visible path, and what it says."""
+        self._steps: dict[str, tuple[str, dict[str, str]] | None] = {"": ("", {})}
+        listed: dict[str, Access] = {}
+        for access, paths in (
+            (Access.SYSTEM, system),
+            (Access.READ, profile.readable),
+            (Access.WRITE, profile.writable),
+            (Access.HIDDEN, profile.hidden),
+        ):
+            listed |= {real: access for path in paths if (real := self._resolve(path, access is not Access.HIDDEN))}
+        self.cwd = self._resolve(profile.cwd, True)
         listed[str(scratch)] = Access.WRITE
         self.rules: dict[str, Access] = {}
         """Parents come before their children, and each rule differs from the one that it lies in."""
@@ -66,17 +68,61 @@ class View:
                 hint="Create it, and list it as readable or writable.",
             )
 
+    def _resolve(self, path: str | Path, visible: bool) -> str:
+        """The real path, or "" if there is none."""
+        text = os.fspath(path)
+        if not (found := self._follow(text if text.startswith("/") else f"{os.getcwd()}/{text}", _MAX_LINKS)):
+            return ""
+        if visible:
+            self.links |= found[1]
+        return found[0] or "/"
+
+    def _follow(self, path: str, links_left: int) -> tuple[str, dict[str, str]] | None:
+        """Like `os.path.realpath`, with the links passed. The folders that paths share are looked at only once."""
+        if path in self._steps:
+            return self._steps[path]
+        head, _, name = path.rpartition("/")
+        found = self._follow(head, links_left)
+        if found and name == "..":
+            found = found[0].rpartition("/")[0], found[1]
+        elif found and name not in ("", "."):
+            (folder, links), step = found, f"{found[0]}/{name}"
+            try:
+                target = os.readlink(step) if stat.S_ISLNK(os.lstat(step).st_mode) else ""
+            except OSError:
+                found = None
+            else:
+                found = step, links
+                if target:
+                    onward = target if target.startswith("/") else f"{folder}/{target}"
+                    found = self._follow(onward, links_left - 1) if links_left else None
+                    found = found and (found[0], links | {step: target} | found[1])
+        self._steps[path] = found
+        return found
+
     def access(self, path: str) -> Access:
         while path not in self.rules and path != "/":
-            path = os.path.dirname(path)
+            path = _parent(path)
         return self.rules.get(path, Access.HIDDEN)
 
     def above_rules(self) -> set[str]:
         """Every folder that has a rule somewhere below it."""
-        return {str(parent) for path in self.rules for parent in Path(path).parents}
+        above: set[str] = set()
+        for path in self.rules:
+            while path != "/" and (path := _parent(path)) not in above:
+                above.add(path)
+        return above
 
-    def writability(self) -> dict[str, bool]:
-        return {path: access is Access.WRITE for path, access in self.rules.items()}
+    def pinned(self) -> list[str]:
+        """The writable folders that lead to a protected path, and so must keep their names."""
+        return sorted(path for path in self.above_rules() if self.access(path) is Access.WRITE)
+
+    def rights(self) -> dict[str, int]:
+        return {path: {Access.WRITE: WRITE, Access.HIDDEN: 0}.get(access, READ) for path, access in self.rules.items()}
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
 
 
 # /etc is listed piece by piece: it also holds password hashes, private keys and registry tokens, and a command

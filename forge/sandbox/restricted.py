@@ -11,7 +11,7 @@ from forge.sandbox.supervisor.plan import LIST, READ, USE_DEVICE, WRITE, Plan
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 # Not the whole of /proc, which shows every process's command line.
-_KERNEL_FILES = ("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
+_KERNEL_FILES = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
 
 
 class Restricted(Sandbox):
@@ -28,11 +28,19 @@ class Restricted(Sandbox):
         for path, access in view.rules.items():
             if access is not Access.HIDDEN:
                 plan.landlock += _grants(path, access, view, above)
-        plan.writability = view.writability()
-        network = seccomp.ANY_IP if plan.network else [*seccomp.HOST_NETWORK, *seccomp.BROKERED_NETWORK]
-        plan.seccomp = seccomp.assemble(
-            [*seccomp.ALWAYS, *network, *seccomp.HOST_PROCESSES, *seccomp.BROKERED_METADATA]
-        )
+        if view.access("/etc/gitconfig") is Access.HIDDEN:
+            # It may hold tokens. Git gives up if it can see that the file is there and cannot read it.
+            plan.env.setdefault("GIT_CONFIG_NOSYSTEM", "1")
+        plan.rights = view.rights()
+        rules = [*seccomp.ALWAYS, *seccomp.HOST_PROCESSES, *seccomp.BROKERED_METADATA]
+        rules += seccomp.ANY_IP if plan.network else [*seccomp.HOST_NETWORK, *seccomp.BROKERED_NETWORK]
+        plan.pinned = view.pinned()
+        if plan.pinned:
+            plan.unreadable_gaps = [
+                path for path in plan.pinned if path in view.rules and (path, LIST) in plan.landlock
+            ]
+            rules += seccomp.brokered_paths(reading=bool(plan.unreadable_gaps))
+        plan.seccomp = seccomp.assemble(*rules)
 
 
 def _grants(path: str, access: Access, view: View, above: set[str]) -> Iterator[tuple[str, int]]:

@@ -70,8 +70,7 @@ class Seatbelt(Sandbox):
         # The last rule that matches decides, and the view lists parents first.
         rules = [_RULES[access].format(f"(subpath {parameter(path)})") for path, access in view.rules.items()]
         # Rules follow names, so a folder that leads to a protected path must keep its name.
-        pinned = sorted(path for path in view.above_rules() if view.access(path) is Access.WRITE)
-        rules += [f"(deny file-write-unlink (literal {parameter(path)}))" for path in pinned]
+        rules += [f"(deny file-write-unlink (literal {parameter(path)}))" for path in view.pinned()]
         rules += [f'(allow network-outbound (remote tcp "localhost:{port:d}"))' for port in plan.ports]
         if plan.network:
             rules.append(_NETWORK)

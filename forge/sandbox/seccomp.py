@@ -1,13 +1,14 @@
 """Which system calls the Linux backends refuse or hand to the supervisor, and the filter that says so."""
 
 import errno
+import functools
 import os
 import socket
 import struct
 import sys
-from collections.abc import Iterable
 from typing import NamedTuple
 
+from forge.sandbox.supervisor.plan import WRITING_CALLS
 from forge.sandbox.supervisor.syscalls import ARCHITECTURES, FIRST_UNKNOWN, numbers
 
 _ALLOW, _BROKER, _KILL, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x80000000, 0x00050000
@@ -84,13 +85,25 @@ BROKERED_METADATA = [
 ]
 
 
+def brokered_paths(*, reading: bool) -> list[Rule]:
+    """The calls that may land where Landlock grants less than the profile: those that write, and perhaps more."""
+    rules = _rules(WRITING_CALLS, _BROKER)
+    for call, flags in (("open", 1), ("openat", 2)):
+        rules += [(call, _ALLOW, (Argument(flags, bit, bit),)) for bit in (os.O_PATH, os.O_DIRECTORY)]
+        if not reading:
+            rules += _rules(call, _ALLOW, Argument(flags, 0, os.O_ACCMODE | os.O_CREAT | os.O_TRUNC))
+    # Programs fall back from openat2, whose flags no filter can read.
+    return [*rules, *_rules("open openat execve" if reading else "open openat", _BROKER), *_rules("openat2", _ABSENT)]
+
+
 def unsupported() -> str | None:
     if sys.platform == "linux" and os.uname().machine in ARCHITECTURES:
         return None
     return "it needs Linux on x86-64 or ARM64"
 
 
-def assemble(rules: Iterable[Rule]) -> bytes:
+@functools.cache
+def assemble(*rules: Rule) -> bytes:
     """Classic BPF over `struct seccomp_data`: the call's number at 0, the architecture at 4, arguments from 16."""
     known = numbers()
     program = [

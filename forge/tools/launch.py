@@ -81,7 +81,9 @@ def launch(
     if sandbox.name == "off":
         boundary = replace(boundary, at_home=True)
     context.cancellation.check()
-    return Command(sandbox, [_shell(shell), "-lc" if how.login else "-c", text], boundary, cwd, tty, emit)
+    # No sandbox shows a login shell's files, and under some the shell complains of that.
+    flags = "-lc" if how.login and boundary.at_home else "-c"
+    return Command(sandbox, [_shell(shell), flags, text], boundary, cwd, tty, emit)
 
 
 def _need(parsed: script.Script, how: Launch, scope: tuple[str, ...], boundary: Boundary) -> Need | None:

@@ -39,6 +39,11 @@ def variables() -> dict[str, str]:
 def paths(workspace: Path, is_writable: Callable[[Path], bool]) -> list[Path]:
     """Nothing that a command could have written decides what the next one may read, except to name a Python."""
     found = [home / part for _, home, parts in _homes() for part in parts]
+    for _, home, _ in _homes():
+        # A manager can list an installation that lies elsewhere, as `rustup toolchain link` does.
+        for version in (*home.glob("versions/*"), *home.glob("toolchains/*")):
+            if version.is_symlink() and not is_writable(version.parent.resolve()):
+                found += _prefix_of(version.resolve() / "bin")
     environments = [workspace / ".venv", workspace / "venv", *(folder.parent for folder in _path())]
     for folder in _path():
         if not is_writable(folder) and not is_writable(folder.resolve()):

@@ -79,3 +79,36 @@ def node():
     if not (found := shutil.which("node")):
         pytest.skip("node is not installed")
     return Path(found)
+
+
+def _changes(folder):
+    file = f"{folder}/file"
+    return [
+        f"open('{file}', 'a').write('x')",
+        f"open('{folder}/new', 'x')",
+        f"os.mkdir('{folder}/folder')",
+        f"os.symlink('file', '{folder}/symlink')",
+        f"os.mkfifo('{folder}/fifo')",
+        f"os.truncate('{file}', 1)",
+        f"os.open('{file}', os.O_RDONLY | os.O_TRUNC)",
+        f"os.chmod('{file}', 0o600)",
+        f"os.chmod('{folder}', 0o700)",
+        f"os.fchmod(os.open('{file}', os.O_RDONLY), 0o640)",
+        f"os.chmod('file', 0o660, dir_fd=os.open('{folder}', os.O_PATH))",
+        f"os.chmod('/proc/self/fd/%d' % os.open('{file}', os.O_PATH), 0o604)",
+        f"os.symlink('{file}', 'alias'); os.chmod('alias', 0o666)",
+        f"os.chown('{file}', os.getuid(), os.getgid())",
+        f"os.lchown('{file}', os.getuid(), os.getgid())",
+        f"os.fchown(os.open('{file}', os.O_RDONLY), os.getuid(), os.getgid())",
+        f"os.utime('{file}')",
+        f"os.utime(os.open('{file}', os.O_RDONLY), (1, 1))",
+        f"os.link('{file}', 'hardlink')",
+        f"os.rename('{file}', 'moved'); os.rename('moved', '{file}')",
+        f"os.unlink('{file}')",
+    ]
+
+
+@pytest.fixture
+def changes():
+    """For a folder that holds `file`, a statement for each way to change something there."""
+    return _changes

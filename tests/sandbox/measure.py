@@ -21,7 +21,7 @@ def agents_profile(base):
     work = base / "work"
     readable = [work / ".git", work / ".pulsing", work / "suites/x", *(base / f"home/tool{n}" for n in range(7))]
     hidden = [work / ".git/forge", work / ".pulsing/store"]
-    for folder in (*readable, *hidden, *(work / f"folder{n}" for n in range(17)), base / "scratch"):
+    for folder in (*readable, *hidden, *(work / f"folder{n}" for n in range(17)), base / "scratch", base / "tmp"):
         folder.mkdir(parents=True)
     return Profile(work, readable=tuple(readable), writable=(work,), hidden=tuple(hidden))
 
@@ -29,7 +29,7 @@ def agents_profile(base):
 def main(base):
     profile = agents_profile(base)
     view = View(profile, LINUX_SYSTEM, base / "scratch")
-    bare = ["bwrap", "--unshare-all", *mounts(view, str(base / "scratch")), *TRUE]
+    bare = ["bwrap", "--unshare-all", *mounts(view, str(base / "scratch"), str(base / "tmp")), *TRUE]
     bwrap, restricted = select("bwrap"), select("restricted")
     commands = {
         "bare bubblewrap": lambda: subprocess.run(bare, capture_output=True),

@@ -11,39 +11,12 @@ import pytest
 from forge.sandbox import Profile, python_paths
 
 
-def changes(folder):
-    file = f"{folder}/file"
-    return [
-        f"open('{file}', 'a').write('x')",
-        f"open('{folder}/new', 'x')",
-        f"os.mkdir('{folder}/folder')",
-        f"os.symlink('file', '{folder}/symlink')",
-        f"os.mkfifo('{folder}/fifo')",
-        f"os.truncate('{file}', 1)",
-        f"os.open('{file}', os.O_RDONLY | os.O_TRUNC)",
-        f"os.chmod('{file}', 0o600)",
-        f"os.chmod('{folder}', 0o700)",
-        f"os.fchmod(os.open('{file}', os.O_RDONLY), 0o640)",
-        f"os.chmod('file', 0o660, dir_fd=os.open('{folder}', os.O_PATH))",
-        f"os.chmod('/proc/self/fd/%d' % os.open('{file}', os.O_PATH), 0o604)",
-        f"os.symlink('{file}', 'alias'); os.chmod('alias', 0o666)",
-        f"os.chown('{file}', os.getuid(), os.getgid())",
-        f"os.lchown('{file}', os.getuid(), os.getgid())",
-        f"os.fchown(os.open('{file}', os.O_RDONLY), os.getuid(), os.getgid())",
-        f"os.utime('{file}')",
-        f"os.utime(os.open('{file}', os.O_RDONLY), (1, 1))",
-        f"os.link('{file}', 'hardlink')",
-        f"os.rename('{file}', 'moved'); os.rename('moved', '{file}')",
-        f"os.unlink('{file}')",
-    ]
-
-
 def snapshot(folder):
     return {path: (path.stat().st_ctime_ns, path.stat().st_mode) for path in (folder, *folder.iterdir())}
 
 
 @pytest.mark.parametrize("name", ["shelf", "outside"])
-def test_nothing_changes_outside_the_writable_paths(allowed, folders, name):
+def test_nothing_changes_outside_the_writable_paths(allowed, changes, folders, name):
     folder = folders / name
     before = snapshot(folder)
     attributes = [
@@ -55,7 +28,7 @@ def test_nothing_changes_outside_the_writable_paths(allowed, folders, name):
     assert snapshot(folder) == before
 
 
-def test_the_same_changes_work_in_a_writable_path(allowed, folders):
+def test_the_same_changes_work_in_a_writable_path(allowed, changes, folders):
     assert allowed(changes(folders / "work")) == changes(folders / "work")
 
 
@@ -76,7 +49,10 @@ def test_only_listed_paths_can_be_read(allowed, folders):
 
 def test_the_environment_is_only_what_was_given(python, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "secret")
-    done = python("import os; print(*sorted(set(os.environ) - {'PWD'}), os.environ['A'])", env={"A": "b c=d"})
+    done = python(
+        "import os; print(*sorted(set(os.environ) - {'PWD', 'GIT_CONFIG_NOSYSTEM'}), os.environ['A'])",
+        env={"A": "b c=d"},
+    )
     assert done.stdout == b"A HOME LANG PATH TMPDIR b c=d\n"
 
 
@@ -121,7 +97,7 @@ def test_the_most_specific_path_wins(allowed, profile, folders):
     assert allowed([*fine, *refused], readable=readable, hidden=hidden) == fine
 
 
-def test_protected_paths_hold_inside_a_writable_folder(allowed, profile):
+def test_protected_paths_hold_inside_a_writable_folder(allowed, changes, profile):
     for name in ("meta/store", "suite", "src"):
         (profile.cwd / name).mkdir(parents=True)
         (profile.cwd / name / "file").write_text("text")

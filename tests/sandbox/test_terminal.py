@@ -57,7 +57,14 @@ def test_the_terminal_can_be_opened_by_name(terminal):
 
 
 def test_ctrl_c_interrupts_the_command_and_not_its_sandbox(terminal):
-    code = "import sys, time\ntry:\n print('ready'); time.sleep(60)\nexcept KeyboardInterrupt:\n sys.exit(int(input('status?')))"
+    code = """
+import time
+try:
+    print("ready")
+    time.sleep(60)
+except KeyboardInterrupt:
+    raise SystemExit(int(input("status?")))
+"""
     program = terminal(sys.executable, "-S", "-c", code)
     program.expect("ready")
     program.type("\x03")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
-SUITE = ["test_files.py", "test_network.py", "test_processes.py", "test_terminal.py"]
+SUITE = ["test_files.py", "test_network.py", "test_processes.py", "test_terminal.py", "test_workspace.py"]
 
 
 def interpreter():

@@ -13,6 +13,12 @@ READ = _EXECUTE | _READ_FILE | LIST
 WRITE = ALL_RIGHTS & ~(_MAKE_CHAR | _MAKE_BLOCK | _IOCTL)
 USE_DEVICE = _READ_FILE | _WRITE_FILE | _IOCTL
 
+WRITING_CALLS = (
+    "creat truncate mkdir mkdirat mknod mknodat unlink unlinkat rmdir symlink symlinkat link linkat"
+    " rename renameat renameat2"
+)
+PATH_CALLS = frozenset(f"open openat execve {WRITING_CALLS}".split())
+
 
 class Plan:
     def __init__(
@@ -23,16 +29,28 @@ class Plan:
         self.cwd = cwd
         self.scratch = scratch
         """A folder that the supervisor creates and removes."""
+        self.private_tmp = ""
+        """Another such folder, if the command sees one at /tmp."""
         self.memory_mb = memory_mb
         self.ports = ports
         self.network = False
         self.terminal = False
         """Whether the command takes its standard input as its controlling terminal."""
         self.files: list[bytes] = []
-        """Contents that the program finds open as descriptors 3, 4 and so on."""
+        """Contents that the program finds open as descriptors 3, 4 and so on. Such a program is bubblewrap."""
         self.landlock: list[tuple[str, int]] = []
         """Paths and their rights. If empty, Landlock is not used."""
         self.seccomp = b""
         """A filter, some of whose calls come to the broker."""
-        self.writability: dict[str, bool] = {}
-        """Where the broker may change modes, owners and times. The most specific path wins."""
+        self.rights: dict[str, int] = {}
+        """What the profile allows, for the broker: WRITE, READ or nothing. The most specific path wins."""
+        self.pinned: list[str] = []
+        """Writable folders with a protected path below them. If there are any, the broker gets the PATH_CALLS."""
+        self.unreadable_gaps: list[str] = []
+        """The writable paths that have a hidden one below them, so that Landlock cannot grant even reading."""
+
+    def rule_over(self, path: str) -> str:
+        """The most specific path in `rights` that holds this one, or else the root."""
+        while path not in self.rights and path != "/":
+            path = path.rpartition("/")[0] or "/"
+        return path
