@@ -1,6 +1,7 @@
 """Freezing a change as a Candidate, and putting one away."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import new_id, timestamp
@@ -13,7 +14,7 @@ from forge_evolution import model_choice
 from forge_evolution.context import Capability, Context
 from forge_evolution.diffs import unified
 from forge_evolution.judge import Judge
-from forge_evolution.ledger import Ledger
+from forge_evolution.ledger import Ledger, Transaction
 from forge_evolution.lifecycle import TRANSITIONS, Stage
 from forge_evolution.records import Candidate, CandidateState, Release, short
 from forge_evolution.risk import refuse_l3, risk_level
@@ -38,44 +39,49 @@ def create_candidate(
         commit = resolve_commit(workspace.root, revision) if revision and not saved else None
         source = commit_files(workspace.root, commit) if commit else working_files(workspace)
         files = read_target(workspace, config, judge, (lambda _: saved_files) if saved else source)
-        baseline = transaction.revisions.get(active.content_hash)
-        if files == baseline:
-            raise ForgeError(
-                Code.VALIDATION,
-                f"The files of '{target}' are the same as its active version.",
-                hint=f"Edit {judge.target.paths[0]} first.",
-            )
-        content = transaction.revisions.put(files)
-        candidate = Candidate(
-            candidate_id=new_id(),
-            target_ref=target,
-            target_kind=judge.target.kind,
-            baseline_ref=active.content_hash,
-            artifact_ref=content,
-            content_hash=content,
-            judge_ref=transaction.revisions.put(judge.files),
-            evaluation_suite_ref=judge.suite_pin,
-            promotion_policy_ref=judge.policy_pin,
-            risk_level=risk_level(judge.target.kind, baseline, files),
-            declared_goal=goal,
-            changed_paths=tuple(changed_paths(baseline, files)),
-            source_commit=commit,
-            source_revision=saved,
-            created_by=context.actor,
-            authors=_authors(workspace, transaction, active, commit, judge) if commit else (),
-            created_at=timestamp(transaction.now),
+        authors = _authors(workspace, transaction, active, commit, judge) if commit else ()
+        return freeze(transaction, judge, files, goal, source_commit=commit, source_revision=saved, authors=authors)
+
+
+def freeze(transaction: Transaction, judge: Judge, files: Files, goal: str, **origin: Any) -> CandidateState:
+    """Records files that `read_target` has passed, and commits. `origin` holds a Candidate's optional fields."""
+    target, active = judge.name, transaction.target(judge.name).active
+    baseline = transaction.revisions.get(active.content_hash)
+    if files == baseline:
+        raise ForgeError(
+            Code.VALIDATION,
+            f"The files of '{target}' are the same as its active version.",
+            hint=f"Edit {judge.target.paths[0]} first.",
         )
-        identifier = candidate.candidate_id
-        transaction.emit("candidate.created", target, identifier, candidate=candidate.to_json())
-        # Read back, so that Prepared means that the store can produce what was frozen.
-        tree = transaction.revisions.files_entry(content).oid
-        transaction.revisions.get(content)
-        transaction.emit("candidate.prepared", target, identifier)
-        store = transaction.store
-        message = f"Candidate {identifier} of {target}"
-        store.swap(f"refs/forge/candidates/{identifier}", None, store.commit(tree, None, message, transaction.now))
-        transaction.commit({"candidate_id": identifier})
-        return transaction.candidate(identifier)
+    content = transaction.revisions.put(files)
+    candidate = Candidate(
+        candidate_id=new_id(),
+        target_ref=target,
+        target_kind=judge.target.kind,
+        baseline_ref=active.content_hash,
+        artifact_ref=content,
+        content_hash=content,
+        judge_ref=transaction.revisions.put(judge.files),
+        evaluation_suite_ref=judge.suite_pin,
+        promotion_policy_ref=judge.policy_pin,
+        risk_level=risk_level(judge.target.kind, baseline, files),
+        declared_goal=goal,
+        changed_paths=tuple(changed_paths(baseline, files)),
+        created_by=transaction.command.actor,
+        created_at=timestamp(transaction.now),
+        **origin,
+    )
+    identifier = candidate.candidate_id
+    transaction.emit("candidate.created", target, identifier, candidate=candidate.to_json())
+    # Read back, so that Prepared means that the store can produce what was frozen.
+    tree = transaction.revisions.files_entry(content).oid
+    transaction.revisions.get(content)
+    transaction.emit("candidate.prepared", target, identifier)
+    store = transaction.store
+    message = f"Candidate {identifier} of {target}"
+    store.swap(f"refs/forge/candidates/{identifier}", None, store.commit(tree, None, message, transaction.now))
+    transaction.commit({"candidate_id": identifier})
+    return transaction.candidate(identifier)
 
 
 def _saved_files(workspace: Workspace, target: str, name: str) -> tuple[str | None, Files]:

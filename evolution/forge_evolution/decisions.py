@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from forge.protocol.events import Event
 from forge_evolution import approvals, guards
+from forge_evolution.evolving.allowance import proof_due
 from forge_evolution.judge import Judge
 from forge_evolution.ledger import Ledger, SnapshotStore
 from forge_evolution.projections import ATTEMPTS, CANDIDATES, TARGETS
@@ -26,6 +27,8 @@ class Referee:
         self._judge = lru_cache(2)(lambda name, key: Judge.thaw(name, ledger.revisions.get(key)))
 
     def check(self, before: SnapshotStore, event: Event) -> None:
+        if event.kind == "candidate.created":
+            self._check_proof(before, Candidate.model_validate(event.payload["candidate"]))
         if (state := before.get(CANDIDATES, event.candidate_id) if event.candidate_id else None) is None:
             return
         payload, frozen, now = event.payload, state.candidate, datetime.fromisoformat(event.occurred_at)
@@ -58,12 +61,13 @@ class Referee:
             == (frozen.content_hash, frozen.baseline_ref, frozen.judge_ref, question, question),
             "its report is of something else",
         )
+        _need(report.proof == frozen.proof, "its report does not ask for the gain that it had to show")
         _need(attempt.verdict == report.verdict, "its verdict is not its report's")
         _need(attempt.counts != bool(report.environment_differences), "it is miscounted")
         if not self._shelved and any(artifacts.is_shelved(artifact.hash) for artifact in report.results):
             return
         _need(report.method == METHOD, f"this Forge does not know the method {report.method}")
-        comparison, _ = judge.comparison(frozen.content_hash, frozen.baseline_ref, full=report.full)
+        comparison, _ = judge.comparison(frozen.content_hash, frozen.baseline_ref, full=report.full, proof=frozen.proof)
         trials = {
             (row["case"], row["repeat"]): [
                 Observation(row[side]["scores"], row[side]["seconds"], row[side]["cost"])
@@ -82,6 +86,12 @@ class Referee:
             question
         )
         _need(verdict is report.verdict or bool(withheld), f"its results give the verdict '{verdict}'")
+
+    def _check_proof(self, before: SnapshotStore, frozen: Candidate) -> None:
+        _need(not frozen.proposer or frozen.proof is not None, "a search found it, and it has no gain to show")
+        if frozen.proof:
+            due = proof_due(before, self._ledger.revisions, self._judge(frozen.target_ref, frozen.judge_ref))
+            _need(due is not None and frozen.proof.alpha <= due.alpha, "other attempts on its cases were not counted")
 
     def _check_promotion(
         self, before: SnapshotStore, state: CandidateState, attempts: Attempts, event: Event, now: datetime

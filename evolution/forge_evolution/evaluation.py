@@ -62,6 +62,7 @@ def evaluate(
                 keep=artifacts.put_large,
                 progress=progress,
                 prompts={BASELINE: transaction.target(judge.name).active.prompt},
+                proof=proposal.proof,
             )
             transaction.emit("evaluation.started", proposal.target_ref, state.id, run=job.run)
             transaction.commit()
@@ -102,7 +103,7 @@ def rerun(
         keep=Artifact.of,
         progress=progress,
     )
-    return sample(job)
+    return [scores.values for _, scores in sample(job)[0]]
 
 
 def report(context: Context, candidate: str | None = None) -> Report:

@@ -17,7 +17,7 @@ from forge.workspace.settings import parse_toml, validate
 from forge.workspace.sources import Source
 from forge_evolution.cases import Case, aliases, read_cases
 from forge_evolution.policy import RELEASE_KEYS, Policy
-from forge_evolution.records import Pin
+from forge_evolution.records import Pin, Proof
 from forge_evolution.scorers import Scoring
 from forge_evolution.statistics import Comparison, Trait
 from forge_evolution.suite import Suite
@@ -110,11 +110,13 @@ class Judge:
             ]
         )
 
-    def comparison(self, content: str, baseline: str, *, full: bool) -> tuple[Comparison, int]:
+    def comparison(
+        self, content: str, baseline: str, *, full: bool, proof: Proof | None = None
+    ) -> tuple[Comparison, int]:
         """With its seed. One question has one order, so that a rerun finds its replies saved and cannot shop around."""
         seed = int(digest_of([content, self.question(baseline)])[:12], 16)
         traits = [Trait(self.slice_of(case), case.must_pass) for case in self.table.cases]
-        return Comparison(self.policy, traits, self.scoring.graded, seed=seed, full=full), seed
+        return Comparison(self.policy, traits, self.scoring.graded, seed=seed, full=full, proof=proof), seed
 
     def inputs(self, case: Case) -> dict[str, Any]:
         """What a version may see of a case: never an expected answer."""

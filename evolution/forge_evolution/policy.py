@@ -121,6 +121,11 @@ class Policy(Settings):
         """A loss that the rule allows overall is no reason to reject a slice or another metric."""
         return self.margin if self.rule == "non_inferior" else 0.0
 
+    @property
+    def required_gain(self) -> float:
+        """What a Candidate from a search has to gain more than."""
+        return self.margin if self.rule == "improve" else 0.0
+
     def deciding_metric(self, metrics: Collection[str]) -> str:
         """The metric that the rule applies to, among metrics that passed `check`."""
         return next(iter(metrics)) if self.metric is None else self.metric

@@ -16,14 +16,17 @@ from forge_evolution.records import (
     Attempts,
     Candidate,
     CandidateState,
+    CaseUse,
     Degradation,
     Delivery,
+    Proofs,
     Receipt,
     Release,
     TargetState,
     Window,
 )
 
+EVERY_TARGET = "all"
 TARGET_KINDS = (
     "target.registered",
     "target.published",
@@ -106,6 +109,16 @@ def _reduce_attempts(state: Attempts | None, event: Event) -> Attempts:
     return Attempts(attempts=(*(state.attempts if state else ()), Attempt.model_validate(event.payload["attempt"])))
 
 
+def _proofs_key(event: Event) -> str | None:
+    return EVERY_TARGET if event.kind == "candidate.created" and event.payload["candidate"].get("proof") else None
+
+
+def _reduce_proofs(state: Proofs | None, event: Event) -> Proofs:
+    frozen = event.payload["candidate"]
+    use = CaseUse(target=frozen["target_ref"], judge_ref=frozen["judge_ref"], proof=frozen["proof"])
+    return Proofs(made=(*(state.made if state else ()), use))
+
+
 def _reduce_receipt(state: Receipt | None, event: Event) -> Receipt:
     if state is not None:
         raise ForgeError(Code.CONFLICT, f"The command '{event.command_id}' was already carried out.")
@@ -128,4 +141,5 @@ ATTEMPTS = Projection("attempts", Attempts, _by_payload("content_hash", ["evalua
 RECEIPTS = Projection(
     "commands", Receipt, lambda e: receipt_key(e.command_id) if "receipt" in e.payload else None, _reduce_receipt
 )
-PROJECTIONS: tuple[Projection[Any], ...] = (CANDIDATES, TARGETS, ATTEMPTS, RECEIPTS)
+PROOFS = Projection("proofs", Proofs, _proofs_key, _reduce_proofs, sharded=False)
+PROJECTIONS: tuple[Projection[Any], ...] = (CANDIDATES, TARGETS, ATTEMPTS, RECEIPTS, PROOFS)

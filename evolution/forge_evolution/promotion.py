@@ -197,6 +197,12 @@ def _review(context: Context, ledger: Ledger, state: CandidateState, done: str) 
         )
     require_current_baseline(ledger, candidate)
     report = read_report(ledger, state)
+    if report.proof != candidate.proof:
+        raise ForgeError(
+            Code.CONFLICT,
+            f"Candidate {short(state.id)} has to show a gain, and the Forge that evaluated it did not ask for one.",
+            hint=f"Evaluate it again: forge eval run {short(state.id)}",
+        )
     if failure := ledger.attempts(candidate.content_hash).standing_failure(report.question):
         raise ForgeError(
             Code.CONFLICT,

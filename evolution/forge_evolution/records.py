@@ -20,6 +20,28 @@ class Pin(Record):
     hash: str
 
 
+class Proof(Record):
+    """Besides meeting its policy, a Candidate that a search found has to show a gain at this level."""
+
+    attempt: int
+    """On these cases, from 1."""
+    alpha: float
+    budget: float
+    """What all the attempts on these cases share."""
+
+
+class CaseUse(Record):
+    target: str
+    judge_ref: str
+    proof: Proof
+
+
+class Proofs(Record):
+    """Every attempt of `forge evolve`, oldest first."""
+
+    made: tuple[CaseUse, ...] = ()
+
+
 class Candidate(Record):
     """Never changes once it is recorded. Each `_ref` of content is the hash of a revision in the ledger."""
 
@@ -39,6 +61,8 @@ class Candidate(Record):
     source_revision: str | None = None
     producer_session_id: str | None = None
     producer_turn_id: str | None = None
+    proposer: str | None = None
+    proof: Proof | None = None
     created_by: str
     authors: tuple[str, ...] = ()
     """Of the commits that it was taken from."""

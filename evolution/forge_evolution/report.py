@@ -10,7 +10,7 @@ from forge.protocol.records import Record
 from forge.store.content import Artifact
 from forge.store.repository import storage_errors
 from forge_evolution.ledger import Ledger
-from forge_evolution.records import Attempt, Attempts, CandidateState, Pin, short
+from forge_evolution.records import Attempt, Attempts, CandidateState, Pin, Proof, short
 from forge_evolution.statistics.decision import Check, MetricResult, SliceResult, Verdict
 
 FORMAT = 1
@@ -66,6 +66,7 @@ class Report(Record):
     dataset: Pin
     policy: Pin
     thresholds: dict[str, Any]
+    proof: Proof | None = None
 
     method: str
     seed: int

@@ -1,6 +1,7 @@
 """What an evaluation has used, and the budget that it may not pass."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from forge.protocol.errors import ForgeError
@@ -11,6 +12,8 @@ from forge.providers.reply import Reply, failure
 class Budget:
     calls: int | None = None
     dollars: float | None = None
+    charge: Callable[[int], None] | None = None
+    """Told 1 before a request is sent, and -1 if it was not billed, for a count that has to outlive the process."""
 
 
 @dataclass
@@ -47,14 +50,14 @@ class Meter:
                     raise refusal
                 self._settled.clear()
                 await self._settled.wait()
-            self._calls += 1
+            self._count(1)
             self._dollars += dollars
             self._unsettled += 1
 
     def settle(self, reserved: float, reply: Reply | None, *, billed: bool) -> None:
         """A request that may have been billed for an unknown amount, such as one that timed out, keeps it all."""
         if not billed:
-            self._calls -= 1
+            self._count(-1)
             self._dollars -= reserved
         elif reply is not None:
             usage = self.usage
@@ -69,6 +72,11 @@ class Meter:
 
     def retried(self, reason: str) -> None:
         self.usage.retries[reason] = self.usage.retries.get(reason, 0) + 1
+
+    def _count(self, calls: int) -> None:
+        if self.budget.charge:
+            self.budget.charge(calls)
+        self._calls += calls
 
     def _refusal(self, dollars: float) -> ForgeError | None:
         budget = self.budget

@@ -14,6 +14,7 @@ from forge_evolution.cli.arguments import CandidateId, Target
 from forge_evolution.context import Context
 from forge_evolution.records import CandidateState, short
 from forge_evolution.status import next_step
+from forge_evolution.views import wording
 
 app = new_app("Freeze a change, and look at frozen ones.")
 
@@ -69,6 +70,8 @@ def show(candidate: CandidateId = None, json: Json = False) -> None:
             ("Version", f"{short(frozen.content_hash)}, against {short(frozen.baseline_ref)}"),
             ("Changes", ", ".join(frozen.changed_paths)),
             *((label, f"{pin.name}, version {pin.version} ({short(pin.hash)})") for label, pin in pins.items()),
+            *([("Proposer", frozen.proposer)] if frozen.proposer else ()),
+            *([("Proof", wording.proof(frozen.proof))] if frozen.proof else ()),
             *(("Evaluated", f"{a.at} as {short(a.candidate_id)}: {a.verdict}") for a in attempts),
             *(("Approved", f"by {a.subject}, until {a.expires_at}") for a in state.approvals),
         ]

@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict
 
 from forge.protocol.canonical import digest
 from forge.protocol.events import timestamp
 from forge.protocol.files import content_hash
-from forge.providers import Budget, Models
+from forge.providers import Budget, Models, Usage
 from forge_evolution.records import Pin
 from forge_evolution.report import Cases, Report
 from forge_evolution.running import environment
@@ -17,8 +17,9 @@ from forge_evolution.running.bench import Bench
 from forge_evolution.running.job import BASELINE, CANDIDATE, SIDES, Job, broken_baseline
 from forge_evolution.running.journal import Journal, kept_seconds
 from forge_evolution.running.prompt import PromptRunner
-from forge_evolution.running.runner import Runner
+from forge_evolution.running.runner import Output, Runner
 from forge_evolution.running.trials import Results, Trials
+from forge_evolution.scorers import Scores
 from forge_evolution.statistics import Observation, Trial, Verdict
 lazy from forge.providers.gateway import Gateway
 lazy from forge.workers.provider import PythonProvider
@@ -30,8 +31,8 @@ def compare(job: Job) -> Report:
     return asyncio.run(_compare(job))
 
 
-def sample(job: Job) -> list[dict[str, float]]:
-    """The Candidate's scores on each case, with no baseline and no verdict."""
+def sample(job: Job) -> tuple[list[tuple[Output, Scores]], Usage]:
+    """The Candidate's result on each case in order, with no baseline and no verdict."""
     return asyncio.run(_sample(job))
 
 
@@ -40,7 +41,7 @@ async def _compare(job: Job) -> Report:
     judge, options = job.judge, job.options
     cases, settings = judge.table.cases, judge.suite.runner
     content, baseline = content_hash(job.candidate), content_hash(job.baseline)
-    comparison, seed = judge.comparison(content, baseline, full=options.full)
+    comparison, seed = judge.comparison(content, baseline, full=options.full, proof=job.proof)
     budget, journal = _budget(job), Journal(job)
 
     def record(trial: Trial, results: Results) -> None:
@@ -81,6 +82,7 @@ async def _compare(job: Job) -> Report:
         ),
         policy=judge.policy_pin,
         thresholds=judge.policy.model_dump(mode="json"),
+        proof=job.proof,
         method=decision.method,
         seed=seed,
         full=options.full,
@@ -95,7 +97,12 @@ async def _compare(job: Job) -> Report:
         seconds=round(time.monotonic() - start, 3),
         model_calls=models.usage.calls,
         usage=asdict(models.usage),
-        limits={"seconds_per_case": settings.timeout, "memory_mb": settings.memory_mb, **asdict(budget)},
+        limits={
+            "seconds_per_case": settings.timeout,
+            "memory_mb": settings.memory_mb,
+            "calls": budget.calls,
+            "dollars": budget.dollars,
+        },
         environment=environment.describe(job, bench, packages),
         sides=sides,
         environment_differences=differences,
@@ -104,15 +111,21 @@ async def _compare(job: Job) -> Report:
     )
 
 
-async def _sample(job: Job) -> list[dict[str, float]]:
-    found: list[dict[str, float]] = []
+async def _sample(job: Job) -> tuple[list[tuple[Output, Scores]], Usage]:
+    found: dict[Trial, Results] = {}
+    async with AsyncExitStack() as stack:
+        bench, models = await stack.enter_async_context(open_models(job))
+        runners = await _runners(job, [CANDIDATE], bench, models, stack)
+        trials = Trials(job, bench, models, runners, found.__setitem__)
+        await trials.run([[Trial(case, 0) for case in range(len(job.judge.table.cases))]])
+    return [found[trial][CANDIDATE] for trial in sorted(found)], models.usage
+
+
+@asynccontextmanager
+async def open_models(job: Job) -> AsyncIterator[tuple[Bench, Models]]:
     async with AsyncExitStack() as stack:
         bench = stack.enter_context(Bench(job.workspace, job.sandbox, job.judge.suite.runner))
-        models = await stack.enter_async_context(_models(job, bench, _budget(job)))
-        runners = await _runners(job, [CANDIDATE], bench, models, stack)
-        trials = Trials(job, bench, models, runners, lambda _, results: found.append(results[CANDIDATE][1].values))
-        await trials.run([[Trial(case, 0) for case in range(len(job.judge.table.cases))]])
-    return found
+        yield bench, await stack.enter_async_context(_models(job, bench, _budget(job)))
 
 
 def _budget(job: Job) -> Budget:
@@ -120,6 +133,7 @@ def _budget(job: Job) -> Budget:
     return Budget(
         usual.calls if options.max_calls is None else options.max_calls,
         usual.dollars if options.max_cost is None else options.max_cost,
+        options.charge,
     )
 
 

@@ -12,6 +12,7 @@ from forge.store.content import Artifact
 from forge.workspace.layout import Workspace
 from forge_evolution.judge import Judge
 from forge_evolution.model_choice import chosen
+from forge_evolution.records import Proof
 
 BASELINE, CANDIDATE = SIDES = ("baseline", "candidate")
 
@@ -23,6 +24,8 @@ class Options:
     max_calls: int | None = None
     max_cost: float | None = None
     allow_broken_baseline: bool = False
+    charge: Callable[[int], None] | None = None
+    """See `Budget`."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Job:
     """Told the trials done, and the most that there may be."""
     prompts: Mapping[str, str | None] = field(default_factory=dict)
     """The file that a side serves, where that may not be the one that the judge names."""
+    proof: Proof | None = None
 
     def files(self, side: str) -> Files:
         return self.baseline if side == BASELINE else self.candidate

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from forge.protocol.errors import Code, ForgeError
 from forge_evolution.policy import Policy
+from forge_evolution.records import Proof
 from forge_evolution.statistics import gates, stopping
 from forge_evolution.statistics.decision import Check, Decision, MetricResult, SliceResult, Verdict
 from forge_evolution.statistics.gates import Bar, Finding, Guard
@@ -20,11 +21,18 @@ _MOST_SLICES = 10_000
 class Comparison:
     """Ask for a batch, record all of it, and ask again until the batch is empty; then take the decision.
 
-    `graded` has every metric, with False for one that is pass/fail.
+    `graded` has every metric, with False for one that is pass/fail. With a `proof`, a gain must be shown at its level.
     """
 
     def __init__(
-        self, policy: Policy, traits: Sequence[Trait], graded: Mapping[str, bool], *, seed: int, full: bool
+        self,
+        policy: Policy,
+        traits: Sequence[Trait],
+        graded: Mapping[str, bool],
+        *,
+        seed: int,
+        full: bool,
+        proof: Proof | None = None,
     ) -> None:
         policy.check(graded, "the policy")
         if not traits:
@@ -40,12 +48,15 @@ class Comparison:
         self._order = sorted(range(len(traits)), key=lambda _: draw())
         self._samples = samples = {name: Sample(results, name, self._order) for name in graded}
 
-        def bar(check: str, name: str, height: float) -> Bar:
-            return Bar(check, name, samples[name], height, policy.alpha, policy.repeats == 1 and not graded[name])
+        def bar(check: str, name: str, height: float, alpha: float = policy.alpha) -> Bar:
+            return Bar(check, name, samples[name], height, alpha, policy.repeats == 1 and not graded[name])
 
         losses = {name: loss for name, loss in policy.allowed_regressions.items() if loss < 1}
         self._bars = [bar(f"regression:{name}", name, -loss) for name, loss in losses.items()]
-        if policy.rule != "no_new_failures":
+        if proof:
+            # Only this bar gets the lower level: it would make it harder for a slice or another metric to reject.
+            self._bars.insert(0, bar("improve", metric, policy.required_gain, proof.alpha))
+        elif policy.rule != "no_new_failures":
             self._bars.insert(
                 0, bar(policy.rule, metric, policy.margin if policy.rule == "improve" else -policy.margin)
             )
@@ -96,7 +107,8 @@ class Comparison:
         findings = [bar.finding() for bar in self._bars]
         if self._policy.rule == "no_new_failures":
             excused = len(results.reruns) - len(broken)
-            findings.insert(0, gates.no_new_failures(self._metric, len(broken), excused, results.cases))
+            after_the_gain = any(bar.metric == self._metric for bar in self._bars)
+            findings.insert(after_the_gain, gates.no_new_failures(self._metric, len(broken), excused, results.cases))
         if self._slices:
             findings.append(gates.slices(self._slices, regressed))
         findings += [guard.finding() for guard in self._guards] + self._counted_findings()
@@ -198,8 +210,9 @@ class Comparison:
         return fixed, broken, flaky
 
     def _metric_result(self, name: str) -> MetricResult:
-        sample, alpha = self._samples[name], self._policy.alpha
-        height, level = next(((bar.height, bar.alpha) for bar in self._bars if bar.metric == name), (0.0, alpha))
+        sample, usual = self._samples[name], self._policy.alpha
+        bars = ((bar.height, bar.alpha, bar.policy_alpha) for bar in self._bars if bar.metric == name)
+        height, level, alpha = next(bars, (0.0, usual, usual))
         level = gates.level_for(sample, level)
         return MetricResult(
             cases=sample.cases,

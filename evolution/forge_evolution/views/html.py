@@ -55,6 +55,8 @@ def _plot(report: Report) -> dict[str, Any]:
         if name == report.metric:
             results += [(found.name, found, True) for found in wording.worst_slices(report)[:_MOST_SLICES]]
     rule, margin = report.thresholds["rule"], report.thresholds["margin"]
+    if report.proof and rule != "improve":
+        rule, margin = "improve", 0
     bar = {"improve": margin, "non_inferior": -margin}.get(rule)
     reach = 1.08 * max(0.01, abs(bar or 0), *(abs(end) for _, result, _ in results for end in result.interval))
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from forge.protocol.text import counted
-from forge_evolution.records import short
+from forge_evolution.records import Proof, short
 from forge_evolution.report import Report
 from forge_evolution.statistics.decision import MetricResult, SliceResult
+from forge_evolution.statistics.spending import MOST_ATTEMPTS
 
 
 def figures(result: MetricResult | SliceResult) -> tuple[str, str, str, str]:
@@ -71,10 +72,19 @@ def remarks(report: Report) -> list[str]:
         found.append(f"Retried: {', '.join(f'{reason} ({count:,})' for reason, count in retries.items())}.")
     if report.non_reproducible:
         found.append(f"Not reproducible: {'; '.join(report.non_reproducible)}.")
+    if report.proof:
+        found.append(proof(report.proof))
     if attempts := report.earlier_attempts:
         verdicts = ", ".join(f"{attempt.verdict} as {short(attempt.candidate_id)}" for attempt in attempts[-5:])
         found.append(f"This content was evaluated {counted(len(attempts), 'time')} before: {verdicts}.")
     return found
+
+
+def proof(demand: Proof) -> str:
+    return (
+        f"Attempt {demand.attempt} of {MOST_ATTEMPTS} on these cases: it has to show a gain at alpha {demand.alpha:g}, "
+        f"its share of {demand.budget:g}."
+    )
 
 
 def case_text(row: Mapping[str, Any]) -> str:
