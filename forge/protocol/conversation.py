@@ -32,10 +32,19 @@ class ToolSchema(Record):
     description: str
     parameters: dict[str, Any]
     """A JSON Schema for the arguments."""
+    strict: bool = False
+    """Has the vendor hold the arguments to that schema."""
 
     def openai(self) -> dict[str, Any]:
         function = {"name": self.name, "description": self.description, "parameters": self.parameters}
-        return {"type": "function", "function": function}
+        return {"type": "function", "function": function | self._strictness()}
 
     def anthropic(self) -> dict[str, Any]:
-        return {"name": self.name, "description": self.description, "input_schema": self.parameters}
+        return {
+            "name": self.name,
+            "description": self.description,
+            "input_schema": self.parameters,
+        } | self._strictness()
+
+    def _strictness(self) -> dict[str, Any]:
+        return {"strict": True} if self.strict else {}

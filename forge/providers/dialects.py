@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from forge.providers.reply import Reply
+from forge.protocol.conversation import ToolSchema
+from forge.providers.reply import Call, Reply
 
 Json = dict[str, Any]
 
@@ -32,7 +33,7 @@ class Tokens(NamedTuple):
 
 class _Content(NamedTuple):
     text: str
-    calls_tool: bool
+    calls: tuple[Call, ...]
     stops: set[str | None]
     tokens: Tokens | None
 
@@ -43,7 +44,7 @@ class Completion:
 
     body: Json
     text: str
-    calls_tool: bool
+    calls: tuple[Call, ...]
     stops: set[str | None]
     tokens: Tokens | None
 
@@ -54,13 +55,13 @@ class Completion:
     def reply(self, *, cost: float | None, seconds: float, cached: bool) -> Reply:
         tokens = self.tokens or Tokens(0, 0)
         model = str(self.body.get("model") or "")
-        return Reply(self.text, model, self.truncated, tokens.input, tokens.output, cost, seconds, cached)
+        return Reply(self.text, model, self.truncated, tokens.input, tokens.output, cost, seconds, cached, self.calls)
 
     def is_whole(self, limit: int | None) -> bool:
         """Whether it is all that was asked for. Stopping at the request's own limit counts; stopping short doesn't."""
         at_limit = limit is not None and self.tokens is not None and self.tokens.output >= limit
         ended = self.stops <= (_FINISHED | _CUT_OFF if at_limit else _FINISHED)
-        return ended and (self.calls_tool or bool(self.text.strip()))
+        return ended and bool(self.calls or self.text.strip())
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,9 @@ class Dialect:
 def _chat_content(body: Json) -> _Content:
     choices = body["choices"]
     message = choices[0]["message"]
-    calls_tool = bool(message.get("tool_calls") or message.get("function_call"))
-    if choices[0].get("error") or not (calls_tool or "content" in message or "role" in message):
+    asked = [call.get("function") or call.get("custom") for call in message.get("tool_calls") or ()]
+    calls = tuple(map(_call, asked or filter(None, [message.get("function_call")])))
+    if choices[0].get("error") or not (calls or "content" in message or "role" in message):
         raise ValueError("not a reply")
     tokens = None
     if (usage := body.get("usage")) and usage.get("completion_tokens") is not None:
@@ -97,7 +99,7 @@ def _chat_content(body: Json) -> _Content:
         raise ValueError("not a reply")
     content = message.get("content")
     text = _text((message.get("refusal") or "") if content is None else content)
-    return _Content(text, calls_tool, {choice.get("finish_reason") for choice in choices}, tokens)
+    return _Content(text, calls, {choice.get("finish_reason") for choice in choices}, tokens)
 
 
 def _messages_content(body: Json) -> _Content:
@@ -106,8 +108,8 @@ def _messages_content(body: Json) -> _Content:
         read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
         hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
         tokens = Tokens(usage["input_tokens"] + read + written, usage["output_tokens"], read, written, hour)
-    calls_tool = any(block["type"] == "tool_use" for block in _list(body["content"]))
-    return _Content(_text(body["content"]), calls_tool, {body.get("stop_reason")}, tokens)
+    calls = tuple(_call(block) for block in _list(body["content"]) if block["type"] == "tool_use")
+    return _Content(_text(body["content"]), calls, {body.get("stop_reason")}, tokens)
 
 
 def _responses_content(body: Json) -> _Content:
@@ -116,9 +118,17 @@ def _responses_content(body: Json) -> _Content:
         cached = _cached(usage.get("input_tokens_details") or {})
         tokens = Tokens(usage["input_tokens"], usage["output_tokens"], *cached)
     text = "".join(_text(_list(item["content"])) for item in _list(body["output"]) if item["type"] == "message")
-    calls_tool = any(item["type"].endswith("_call") for item in body["output"])
+    calls = tuple(_call(item) for item in body["output"] if item["type"].endswith("_call"))
     stop = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
-    return _Content(text, calls_tool, {stop}, tokens)
+    return _Content(text, calls, {stop}, tokens)
+
+
+def _call(part: object) -> Call:
+    """In any of the formats. What cannot be made out is left blank."""
+    call = part if isinstance(part, dict) else {}
+    given = call.get("arguments") or call.get("input") or call.get("action") or {}
+    name = call.get("name") or call.get("type") or ""
+    return Call(str(name), given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
 
 
 def _cached(details: Json) -> tuple[int, int]:
@@ -180,7 +190,10 @@ class Request:
         return Request(self.dialect, {**overlay(self.body, params), "model": model}, self.betas)
 
 
-def conversation(api: str, model: str, messages: list[Json], params: Json) -> Request:
+def conversation(api: str, model: str, messages: list[Json], params: Json, tools: Sequence[ToolSchema] = ()) -> Request:
+    if tools:
+        schemas = [tool.anthropic() if api == "anthropic" else tool.openai() for tool in tools]
+        params = {**params, "tools": [*params.get("tools", ()), *schemas]}
     if api != "anthropic":
         return Request(CHAT, {**params, "model": model, "messages": messages})
     body = {"max_tokens": _ANTHROPIC_OUTPUT_LIMIT, **params, "model": model}

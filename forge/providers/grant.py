@@ -20,6 +20,7 @@ MAX_CALLS_PER_CASE = 200
 class _Case:
     side: str
     repeat: int
+    most_calls: int
     replies: list[Reply] = field(default_factory=list)
     error: ForgeError | None = None
     asked: Counter[str] = field(default_factory=Counter)
@@ -34,9 +35,9 @@ class Grant:
         self._revoke = revoke
         self._case: _Case | None = None
 
-    def begin(self, *, side: str, repeat: int) -> None:
+    def begin(self, *, side: str, repeat: int, most_calls: int = MAX_CALLS_PER_CASE) -> None:
         self._leave()
-        self._case = _Case(side, repeat)
+        self._case = _Case(side, repeat, most_calls)
 
     def end(self) -> list[Reply]:
         """Raises what the provider or budget did, since a program that swallows the error would pass off a guess."""
@@ -68,8 +69,8 @@ class Grant:
             raise Refusal(403, "Model calls are allowed only while a case runs, not at start-up or afterwards.")
         if case.error:
             raise self.fail(case.error)
-        if case.asked.total() >= MAX_CALLS_PER_CASE:
-            raise Refusal(403, f"A case may make at most {MAX_CALLS_PER_CASE} model calls.")
+        if case.asked.total() >= case.most_calls:
+            raise Refusal(403, f"A case may make at most {case.most_calls} model calls.")
         if not case.outstanding:
             case.waiting_since = time.monotonic()
         case.outstanding.add(task)

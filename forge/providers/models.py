@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +11,7 @@ from typing import Any, Self
 from blake3 import blake3
 
 from forge.protocol.canonical import digest_of
+from forge.protocol.conversation import ToolSchema
 from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.provider import ProviderConfig
 from forge.providers import recording
@@ -82,18 +83,25 @@ class Models:
         return self._configs[provider]
 
     async def complete(
-        self, provider: str, messages: list[Json], *, side: str, repeat: int, params: Mapping[str, Any] | None = None
+        self,
+        provider: str,
+        messages: list[Json],
+        *,
+        side: str,
+        repeat: int,
+        params: Mapping[str, Any] | None = None,
+        tools: Sequence[ToolSchema] = (),
     ) -> Reply:
         """`params` win over the provider's."""
         config = self.config(provider)
         params = overlay(config.params, params) if params else config.params
-        request = conversation(config.api, config.model, messages, params)
+        request = conversation(config.api, config.model, messages, params, tools)
         if config.api != "replay":
             return (await self._ask(provider, request, side, (repeat,)))[0]
         if config.record is None:
             return self._replay(provider, request, (repeat,)).reply()
         live = self._configs[config.record]
-        sent = conversation(live.api, live.model, messages, overlay(live.params, params))
+        sent = conversation(live.api, live.model, messages, overlay(live.params, params), tools)
         reply, _ = await self._ask(config.record, sent, side, (repeat,))
         self._recordings[provider].add(request, (repeat,), reply, None, steady=sent.deterministic)
         return reply

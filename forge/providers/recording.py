@@ -11,7 +11,7 @@ from forge.protocol.canonical import canonical, digest_of
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.records import Record
 from forge.providers.dialects import Json, Request
-from forge.providers.reply import Reply, failure
+from forge.providers.reply import Call, Reply, failure
 from forge.workspace.settings import validate
 
 _HEADER = {"format": "forge-recording", "version": 1}
@@ -25,11 +25,12 @@ class Line(Record):
     seconds: float = Field(ge=0, allow_inf_nan=False)
     truncated: bool = False
     cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    calls: tuple[Call, ...] = ()
     body: Json | None = None
     """The server's whole reply, which only a program behind the gateway needs."""
 
     def reply(self) -> Reply:
-        return Reply(self.text, self.model, self.truncated, *self.tokens, self.cost, self.seconds, cached=False)
+        return Reply(self.text, self.model, self.truncated, *self.tokens, self.cost, self.seconds, False, self.calls)
 
 
 class Recording:
@@ -61,6 +62,7 @@ class Recording:
             seconds=round(reply.seconds, 3),
             truncated=reply.truncated,
             cost=reply.cost,
+            calls=reply.calls,
             body=body,
         )
 

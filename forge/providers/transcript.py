@@ -21,14 +21,8 @@ _DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,")
 
 def request(config: ProviderConfig, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> Request:
     spoken = [m for m in messages if m.role in ("user", "tool") or m.text.strip() or m.tool_calls]
-    if config.api == "anthropic":
-        turns, schemas = _anthropic(spoken), [tool.anthropic() for tool in tools]
-    else:
-        turns, schemas = list(_openai(spoken)), [tool.openai() for tool in tools]
-    params = dict(config.params)
-    if schemas:
-        params["tools"] = [*params.get("tools", ()), *schemas]
-    return conversation(config.api, config.model, turns, params)
+    turns = _anthropic(spoken) if config.api == "anthropic" else list(_openai(spoken))
+    return conversation(config.api, config.model, turns, config.params, tools)
 
 
 def reply(dialect: Dialect, completion: Completion) -> Message:
