@@ -1,6 +1,7 @@
 """The one answer to what a tool may touch. File tools ask it about each path, and commands get it as a sandbox."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -60,8 +61,16 @@ class Boundary:
             settings.network,
             settings,
         )
-        for path in (*guarded.read_only, *(project.root / path for path in settings.readable + settings.writable)):
+        granted = [project.root / os.path.expanduser(path) for path in settings.readable + settings.writable]
+        for path in (*guarded.read_only, *granted):
             boundary.refuse_links(path)
+        for spelled in settings.hidden:
+            path = project.root / os.path.expanduser(spelled)
+            if re.search(r"[*?\[]", spelled) and not os.path.lexists(path):
+                message = f"{CONFIG_FILE}: tools.hidden takes no patterns, so '{spelled}' would hide nothing."
+                raise ForgeError(Code.VALIDATION, message, hint="Name each file, or a folder that holds them.")
+            if _within(os.path.realpath(path), boundary.readable):
+                boundary.refuse_links(path)
         return boundary
 
     def access(self, real: str) -> Access:

@@ -10,6 +10,7 @@ from pathlib import Path
 from shutil import which
 from typing import NamedTuple
 
+from forge.tools.judges import judging
 from forge.workspace import git
 from forge.workspace.config import Config
 from forge.workspace.layout import LOCAL_STORE, Workspace
@@ -28,9 +29,7 @@ def protected(cwd: Path, project: Workspace, config: Config) -> Protected:
     root = project.root
     repository = git.answer(cwd, "rev-parse", "--absolute-git-dir", "--git-common-dir", "--show-toplevel")
     own, common, top = [(cwd / line).resolve() for line in repository.split("\n")] if repository else [None] * 3
-    judges = [path for target in config.targets.values() for path in (target.suite, target.policy)]
-    judges += [provider.recording for provider in config.providers.values() if provider.recording]
-    read_only = [folder / name for folder in (cwd, root) for name in RESERVED] + [root / path for path in judges]
+    read_only = [folder / name for folder in (cwd, root) for name in RESERVED] + list(judging(root, config))
     hidden = [project.store_path, project.cache_path]
     hidden += [folder / f"{LOCAL_STORE}{end}" for folder in (cwd, root) for end in ("", "-cache")]
     surroundings = [root]
