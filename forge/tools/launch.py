@@ -17,6 +17,7 @@ from forge.tools import policy, script
 from forge.tools.boundary import Boundary
 from forge.tools.command import Command
 from forge.tools.executor import Arguments, Need, ToolCallContext
+from forge.tools.texts import Text
 lazy from forge.tools import patch
 
 UNSANDBOXED = "exec.unsandboxed"
@@ -25,8 +26,8 @@ _MOST_ARGUMENT = 2**17 - 1  # Linux's MAX_ARG_STRLEN
 
 
 class FileSystem(Arguments):
-    read: tuple[str, ...] = ()
-    write: tuple[str, ...] = ()
+    read: tuple[Text, ...] = ()
+    write: tuple[Text, ...] = ()
 
 
 class Network(Arguments):
@@ -39,14 +40,14 @@ class Permissions(Arguments):
 
 
 class Launch(Arguments):
-    workdir: str = Field(".", validation_alias=AliasChoices("workdir", "cwd"))
+    workdir: Text = Field(".", validation_alias=AliasChoices("workdir", "cwd"))
     login: bool = False
     sandbox_permissions: Literal["use_default", "with_additional_permissions", "require_escalated"] = "use_default"
     """The last two ask the user: for additional_permissions, or to run outside the sandbox."""
     additional_permissions: Permissions | None = None
-    justification: str | None = None
+    justification: Text | None = None
     """Why the user should agree."""
-    prefix_rule: tuple[str, ...] | None = None
+    prefix_rule: tuple[Text, ...] | None = None
     """First words that the user could approve for later commands too."""
 
     @property
@@ -64,8 +65,8 @@ def launch(
 ) -> Command | ToolResult:
     """A result, if the script was a patch."""
     cwd = _folder(how.workdir, context.boundary)
-    if not text.strip() or "\0" in text or len(text) > MOST_SCRIPT:
-        raise ForgeError(Code.VALIDATION, "The command is empty, holds a NUL or is over 16 MiB.", origin="tool")
+    if not text.strip() or len(text) > MOST_SCRIPT:
+        raise ForgeError(Code.VALIDATION, "The command is empty or over 16 MiB.", origin="tool")
     if text.lstrip().startswith("*** Begin Patch") and patch.is_patch(text):
         raise ForgeError(Code.VALIDATION, "This is a patch, not a command.", hint="Call apply_patch.", origin="tool")
     parsed = script.parse(text)
@@ -73,10 +74,10 @@ def launch(
         hint = "Save it to a file with Write, and run that."
         raise ForgeError(Code.VALIDATION, "The command is over 128 KiB.", hint=hint, origin="tool")
     boundary, extras = _widened(how, cwd, context.boundary)
-    if need := _need(parsed, how, (f"cwd:{cwd}", *extras), context.boundary):
-        context.approve(need)
+    context.approve(_need(parsed, how, (f"cwd:{cwd}", *extras), context.boundary))
     if parsed.patch:
-        return patch.apply(parsed.patch[1], _folder(os.path.join(cwd, parsed.patch[0]), boundary), boundary)
+        base = _folder(os.path.join(cwd, parsed.patch[0]), boundary)
+        return patch.apply(parsed.patch[1], base, boundary, context.cancellation)
     sandbox = Unconfined() if how.escalated else context.sandbox()
     if sandbox.name == "off":
         boundary = replace(boundary, at_home=True)

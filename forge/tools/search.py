@@ -6,15 +6,16 @@ import stat
 from collections.abc import Generator
 from contextlib import closing
 from itertools import accumulate, batched
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, AliasChoices, Field
+from pydantic import AliasChoices, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.tools import Capability, ToolResult
 from forge.tools.executor import Arguments, ToolCallContext, ToolExecutor
 from forge.tools.ripgrep import SECONDS, Ripgrep
+from forge.tools.texts import Text
 from forge.tools.wildcards import Wildcards
 
 MAX_PATHS = 500
@@ -27,15 +28,6 @@ _NAME = re.compile(rb"\0")
 _COUNT = re.compile(rb"\0(\d+)\r?\n")
 _LINE = re.compile(rb"\0(\d+)([:-])(.*)\n")
 _SKIPS = f"Skips .git, symbolic links and what .gitignore or .ignore excludes. Stops after {SECONDS} seconds."
-
-
-def _without_nul(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("it holds a NUL character.")
-    return text
-
-
-Text = Annotated[str, AfterValidator(_without_nul)]
 
 
 class GlobArguments(Arguments):

@@ -18,6 +18,7 @@ from forge.tools.executor import Arguments, Need, ToolCallContext, ToolExecutor
 from forge.tools.launch import UNSANDBOXED, Launch, launch
 from forge.tools.output import BYTES_PER_TOKEN
 from forge.tools.script import PATCH_COMMANDS
+from forge.tools.texts import Text
 
 MOST_LIVE = 64
 _SAFE_FROM_EVICTION = 8
@@ -26,7 +27,7 @@ _DAY_MS = 86_400_000
 
 
 class ShellArguments(Launch):
-    command: str = Field(validation_alias=AliasChoices("command", "cmd"))
+    command: Text = Field(validation_alias=AliasChoices("command", "cmd"))
     timeout_ms: int = Field(10_000, ge=1, le=_DAY_MS, validation_alias=AliasChoices("timeout_ms", "timeout"))
     max_output_tokens: int = Field(10_000, ge=1)
 
@@ -141,10 +142,10 @@ class ExecSessions:
 
 
 class ExecArguments(Launch):
-    cmd: str = Field(validation_alias=AliasChoices("cmd", "command"))
+    cmd: Text = Field(validation_alias=AliasChoices("cmd", "command"))
     tty: bool = False
     """Needed in order to type into it with write_stdin."""
-    shell: str = "bash"
+    shell: Text = "bash"
     yield_time_ms: int = 10_000
     max_output_tokens: int = Field(10_000, ge=1)
 

@@ -19,7 +19,7 @@ from PIL import Image
 from pydantic import TypeAdapter
 
 from forge.integrations import autogen, langchain
-from tests.integrations.watching import eventually, running, sleeper
+from tests.tools.processes import eventually, new_mark, sleeping
 
 ECHO = (
     'def echo(self: str, config: int = 0, run_manager: int = 0):\n    "Echo."\n    return [self, config, run_manager]'
@@ -97,7 +97,7 @@ def test_autogens_tool_agent_runs_the_tools(root, runtime):
 def test_autogens_workbenches_list_and_call(runtime, make):
     async def main():
         async with make(runtime) as bench:
-            assert await bench.list_tools() == [schema.to_json() for schema in runtime.schemas()]
+            assert await bench.list_tools() == [schema.openai()["function"] for schema in runtime.schemas()]
             return [await bench.call_tool("Bash", {"command": f"echo hi; exit {status}"}) for status in (0, 3)]
 
     good, bad = asyncio.run(main())
@@ -111,7 +111,7 @@ def test_the_workbench_returns_images(runtime, dot):
 
 @pytest.mark.parametrize("framework", ["langchain", "autogen"])
 def test_a_cancellation_ends_the_command(runtime, framework):
-    word, token = sleeper(), CancellationToken()
+    word, token = new_mark(), CancellationToken()
     arguments = {"command": f"sleep {word}"}
 
     async def main():
@@ -120,11 +120,11 @@ def test_a_cancellation_ends_the_command(runtime, framework):
         else:
             bash = next(tool for tool in langchain.tools(runtime) if tool.name == "Bash")
             call = asyncio.create_task(bash.ainvoke(arguments))
-        await asyncio.to_thread(eventually, lambda: running(word))
+        await asyncio.to_thread(eventually, lambda: sleeping(word))
         await asyncio.to_thread(token.cancel) if framework == "autogen" else call.cancel()
         with pytest.raises(asyncio.CancelledError):
             await call
-        assert not running(word)
+        assert not sleeping(word)
 
     asyncio.run(main())
 

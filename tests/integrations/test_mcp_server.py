@@ -15,9 +15,9 @@ from PIL import Image
 
 from forge import Decision, ToolExecutor, ToolResult
 from forge.integrations import mcp as served
-from tests.integrations.watching import eventually, running, sleeper
 from tests.project import BIN
 from tests.tools.over_mcp import as_result, connected
+from tests.tools.processes import eventually, new_mark, sleeping
 
 ERAS = pytest.mark.parametrize("mode", ["legacy", "2026-07-28"])
 WRITE = {"file_path": "a.txt", "content": "x\nReason: none\x1b[2J\u202e"}
@@ -72,7 +72,7 @@ def wire(root, version="2025-11-25", **capabilities):
 @ERAS
 def test_a_client_lists_calls_watches_answers_and_cancels(root, runtime, mode):
     Image.new("RGB", (3, 2), "red").save(root / "dot.png")
-    person, heard, word = Person(colour="blue"), [], sleeper()
+    person, heard, word = Person(colour="blue"), [], new_mark()
 
     async def progress(count, total, message):
         heard.append((count, message))
@@ -101,9 +101,9 @@ def test_a_client_lists_calls_watches_answers_and_cancels(root, runtime, mode):
         assert person.forms[0].requested_schema["properties"]["colour"]["enum"] == ["red", "blue"]
 
         call = portal.start_task_soon(client.call_tool, "Bash", {"command": f"setsid sleep {word} & sleep {word}"})
-        eventually(lambda: len(running(word)) == 2)
+        eventually(lambda: len(sleeping(word)) == 2)
         call.cancel()
-        eventually(lambda: not running(word))
+        eventually(lambda: not sleeping(word))
         assert portal.call(client.call_tool, "update_plan", {"plan": []}).content[0].text == "Plan updated"
 
 
@@ -122,19 +122,19 @@ def test_each_handshake_version_asks_if_it_has_forms_and_refuses_if_not(root, co
 
 @pytest.mark.parametrize("end", [None, signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_the_server(tmp_path, end):
-    word = sleeper()
+    word = new_mark()
     with wire(tmp_path) as server:
         session = {"name": "exec_command", "arguments": {"cmd": f"sleep {word}", "yield_time_ms": 250}}
         server.say(id=1, method="tools/call", params=session)
         assert "session_id" in server.hear()["result"]["structuredContent"]
         server.say(id=2, method="tools/call", params={"name": "Bash", "arguments": {"command": f"sleep {word}"}})
-        eventually(lambda: len(running(word)) == 2)
+        eventually(lambda: len(sleeping(word)) == 2)
         server.send_signal(end) if end else server.stdin.close()
         assert server.wait(30) == -(end or 0)
         if end == signal.SIGKILL:
-            eventually(lambda: not running(word))
+            eventually(lambda: not sleeping(word))
         else:
-            assert not running(word) and not list(tmp_path.iterdir()) and server.stderr.read() == ""
+            assert not sleeping(word) and not list(tmp_path.iterdir()) and server.stderr.read() == ""
 
 
 @pytest.mark.parametrize(("words", "problem"), [([], "unknown key 'netwrk'"), (["--sandbox", "off"], "'off'")])

@@ -19,8 +19,8 @@ from starlette.responses import Response
 from forge import Cancellation, ForgeEnvironment, ForgeError, LocalToolSession
 from forge.workers.mcp_tool import fitted_name
 from tests.integrations import plain_server
-from tests.integrations.watching import eventually, running, sleeper
 from tests.project import BIN
+from tests.tools.processes import eventually, new_mark, sleeping
 
 PLAIN = Path(plain_server.__file__).read_text()
 ON_THE_SDK = """
@@ -163,26 +163,26 @@ def test_a_crash_costs_one_call(add, start):
 
 def test_a_server_that_ignores_a_cancellation_is_killed_once_it_is_idle(root, add, start):
     add()
-    runtime, word, stop = start(), sleeper(), Cancellation()
+    runtime, word, stop = start(), new_mark(), Cancellation()
     wait = "subprocess.call('touch waiting; until test -e go; do sleep 0.02; done', shell=True)"
     with ThreadPoolExecutor() as pool:
         stuck = pool.submit(run, runtime, f"subprocess.run(['setsid', 'sleep', '{word}'])", cancellation=stop)
         other = pool.submit(run, runtime, wait)
-        eventually(lambda: running(word) and (root / "waiting").exists())
+        eventually(lambda: sleeping(word) and (root / "waiting").exists())
         stop.cancel()
         assert stuck.result().code == "cancelled"
         (root / "go").touch()
-        assert other.result().content == "0" and not running(word)
+        assert other.result().content == "0" and not sleeping(word)
     run(runtime, f"subprocess.Popen(['sleep', '{word}'])")
-    eventually(lambda: running(word))
+    eventually(lambda: sleeping(word))
     runtime.close()
-    assert not running(word)
+    assert not sleeping(word)
 
 
 def test_its_timeout_kills_it(add, start):
     add(timeout=0.5)
-    word = sleeper()
-    assert run(start(), f"subprocess.run(['sleep', '{word}'])").code == "deadline_exceeded" and not running(word)
+    word = new_mark()
+    assert run(start(), f"subprocess.run(['sleep', '{word}'])").code == "deadline_exceeded" and not sleeping(word)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from forge import Cancellation, ForgeEnvironment, ForgeError
-from tests.integrations.watching import eventually, running, sleeper
+from tests.tools.processes import eventually, new_mark, sleeping
 
 ORDERS = '''
 from datetime import date
@@ -95,7 +95,7 @@ def test_reserved_names_are_held_while_it_lives(root, add, start, backend):
 
 def test_failures_cost_one_call(add, start):
     add()
-    runtime, word = start(), sleeper()
+    runtime, word = start(), new_mark()
     run(runtime, "globals().update(warm=1)")
     raised = run(runtime, "1 / 0")
     assert raised.is_error and raised.code is None and "tools/run.py, line 7: ZeroDivisionError" in raised.content
@@ -109,20 +109,20 @@ def test_failures_cost_one_call(add, start):
     stop = Cancellation()
     with ThreadPoolExecutor() as pool:
         call = pool.submit(run, runtime, f"subprocess.run(['setsid', 'sleep', '{word}'])", cancellation=stop)
-        eventually(lambda: running(word))
-        assert run(runtime, "1", timeout=0.05).code == "deadline_exceeded" and running(word)
+        eventually(lambda: sleeping(word))
+        assert run(runtime, "1", timeout=0.05).code == "deadline_exceeded" and sleeping(word)
         stop.cancel()
-        assert call.result().code == "cancelled" and not running(word)
+        assert call.result().code == "cancelled" and not sleeping(word)
     run(runtime, f"subprocess.Popen(['sleep', '{word}']).pid")
-    eventually(lambda: running(word))
+    eventually(lambda: sleeping(word))
     runtime.stop()
-    assert not running(word) and run(runtime, "1 + 1").content == "2"
+    assert not sleeping(word) and run(runtime, "1 + 1").content == "2"
 
 
 def test_its_timeout_kills_it(add, start):
     add(timeout=1)
-    word = sleeper()
-    assert run(start(), f"subprocess.run(['sleep', '{word}'])").code == "deadline_exceeded" and not running(word)
+    word = new_mark()
+    assert run(start(), f"subprocess.run(['sleep', '{word}'])").code == "deadline_exceeded" and not sleeping(word)
 
 
 def test_a_table_can_describe_a_function_for_an_interpreter_without_pydantic(root, add, configure, start):

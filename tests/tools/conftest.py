@@ -1,7 +1,12 @@
 """One suite, run through each way that a host can reach the tools."""
 
 import os
+import shutil
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -16,6 +21,8 @@ paths = ["prompts"]
 suite = "suites/triage"
 policy = ".pulsing/policies/triage.toml"
 """
+HIDDEN = "pri[v]ate *"
+"""A folder that is hidden from `call`, as is src/secret."""
 
 
 @pytest.fixture(scope="session")
@@ -30,13 +37,13 @@ def backend(request, _backends):
     return request.param
 
 
-def furnish(folder):
+def furnish(folder, config=CONFIG):
     """A workspace, `work`, with one of each thing that is protected, beside a folder that is out of reach."""
     root = folder / "work"
     root.mkdir()
     git(root, "init", "-q")
     files = {
-        "work/.pulsing/forge.toml": CONFIG,
+        "work/.pulsing/forge.toml": config,
         "work/.pulsing/policies/triage.toml": 'rule = "improve"\n',
         "work/suites/triage/cases.csv": "text,label\nthing,red\n",
         "work/.git/forge/secret": "in the store\n",
@@ -49,13 +56,17 @@ def furnish(folder):
 
 
 @pytest.fixture
-def root(tmp_path):
-    return furnish(tmp_path)
+def root(request, tmp_path):
+    return request.getfixturevalue("_shared_root") if "call" in request.fixturenames else furnish(tmp_path)
 
 
 @pytest.fixture
-def host():
-    return LocalToolSession()
+def host(request):
+    if "call" not in request.fixturenames:
+        return LocalToolSession()
+    shared = request.getfixturevalue("_shared").host
+    shared.__dict__ = vars(LocalToolSession())
+    return shared
 
 
 @pytest.fixture
@@ -65,14 +76,31 @@ def runtime(root, host):
         yield opened
 
 
-@pytest.fixture(params=WAYS)
-def connect(request, root, host, backend):
-    """Opens the tools when called, so that a test can change the settings first."""
+class Shared(NamedTuple):
+    root: Path
+    host: LocalToolSession
+    open: Callable
+
+
+@pytest.fixture(scope="package")
+def _shared(tmp_path_factory):
+    """A worker or a server takes a second to start, so one of each serves every test, in one folder."""
+    root, host = furnish(tmp_path_factory.mktemp("shared")), LocalToolSession()
     with ExitStack() as stack:
-        yield lambda: stack.enter_context(WAYS[request.param](root, backend, host))
+        yield Shared(root, host, cache(lambda way, backend: stack.enter_context(WAYS[way](root, backend, host))))
 
 
 @pytest.fixture
-def call(connect):
+def _shared_root(_shared):
+    shutil.rmtree(_shared.root.parent)
+    _shared.root.parent.mkdir()
+    root = furnish(_shared.root.parent, CONFIG + f'[tools]\nhidden = ["{HIDDEN}", "src/secret"]\n')
+    (root / HIDDEN).mkdir()
+    return root
+
+
+@pytest.fixture(params=WAYS)
+def call(request, _shared, root, host, backend, monkeypatch):
     """call(name, **arguments) gives a ToolResult, through each way in and under each backend."""
-    return connect()
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-tools")
+    return _shared.open(request.param, backend)

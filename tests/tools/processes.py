@@ -26,3 +26,8 @@ def eventually(holds, seconds=20):
         assert time.monotonic() < deadline, "it never came to hold"
         time.sleep(0.01)
     return found
+
+
+def sleeping(mark):
+    """Only the `sleep` itself, not the shells and supervisors that were told to run it."""
+    return [one for one in marked(mark) if one.info["cmdline"][1:] == [mark]]

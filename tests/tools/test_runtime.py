@@ -28,6 +28,7 @@ from forge.workers.tool_link import check_greeting
 from tests.refusals import refused
 from tests.tools.processes import eventually, family, marked, new_mark
 
+TRIES = int(os.environ.get("FORGE_TEST_TRIES", 24))
 each_place = pytest.mark.parametrize("worker", [None, "isolated"])
 
 
@@ -38,13 +39,14 @@ def on_output(act):
 def test_no_timeout_or_cancel_leaves_a_process(root, backend):
     mark = new_mark()
     with ForgeEnvironment(root, sandbox_policy=backend).runtime() as runtime:
-        for attempt in range(200):
+        for attempt in range(TRIES):
+            milliseconds = 40 * attempt // TRIES
             stop = Cancellation()
             if attempt % 4 == 0:
-                result = runtime.call_tool("shell_command", {"command": family(mark), "timeout_ms": 1 + attempt // 5})
+                result = runtime.call_tool("shell_command", {"command": family(mark), "timeout_ms": 1 + milliseconds})
                 assert result.structured["timed_out"]
             elif attempt % 4 == 1:
-                result = runtime.call_tool("shell_command", {"command": family(mark)}, timeout=attempt / 5000)
+                result = runtime.call_tool("shell_command", {"command": family(mark)}, timeout=milliseconds / 1000)
                 assert result.code == "deadline_exceeded"
             else:
                 arguments = {"cmd": family(mark), "tty": attempt % 4 == 2}

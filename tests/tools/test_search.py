@@ -17,6 +17,7 @@ from forge.tools import ripgrep
 from forge.tools.cancellation import Cancellation
 from forge.tools.wildcards import Wildcards
 from forge.workspace.tool_settings import ToolSettings
+from tests.tools.conftest import HIDDEN
 
 
 def plant(root, files):
@@ -53,17 +54,14 @@ def test_files_and_lines_are_found_in_order_without_the_ignored(call, root):
     assert call("Grep", pattern="needle", path="src").content == f"{root}/src/z.py:2:a needle"
 
 
-def test_nothing_hidden_or_outside_is_listed_searched_or_counted(connect, root):
-    with (root / ".pulsing/forge.toml").open("a") as config:
-        config.write('[tools]\nhidden = ["pri[v]ate *", "src/secret"]\n')
-    plant(root, {"pri[v]ate */secret": "the key\n", "src/secret": "the key\n", "open/secret": "the door\n"})
+def test_nothing_hidden_or_outside_is_listed_searched_or_counted(call, root):
+    plant(root, {f"{HIDDEN}/secret": "the key\n", "src/secret": "the key\n", "open/secret": "the door\n"})
     plant(root, {".ignore": "!secret\n!pri*\n!.git\n"})
     (root / "out").symlink_to(root.parent / "outside")
     (root / "secret").symlink_to(root / ".git/forge/secret")
-    call = connect()
     assert lines(call("Glob", pattern="**/secret"), root) == ["open/secret"]
     assert lines(call("Grep", pattern="the "), root) == ["open/secret:1:the door"]
-    for path in ("out", "secret", "../outside", "pri[v]ate *"):
+    for path in ("out", "secret", "../outside", HIDDEN):
         assert call("Grep", pattern="the", path=path).code is Code.PERMISSION_DENIED
     assert call("Glob", pattern="*", path="out").code is Code.PERMISSION_DENIED
 

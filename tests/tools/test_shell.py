@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from forge import Decision
+from forge.tools import disk
 from tests.tools.processes import family, marked, new_mark
 from tests.tools.ways import in_process
 
@@ -53,9 +54,7 @@ def test_a_command_reports_as_models_expect(call, root):
     assert (output(call, f"sleep {mark} & echo left"), marked(mark)) == ("left\n", [])
 
 
-def test_the_boundary_holds_for_commands(connect, root, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-tools")
-    call = connect()
+def test_the_boundary_holds_for_commands(call, root):
     output(call, "ln -s .pulsing/forge.toml config; ln -s ../outside out; ln -s .git/forge store")
     attempts = [
         "cat ../outside/secret",
@@ -73,6 +72,7 @@ def test_the_boundary_holds_for_commands(connect, root, monkeypatch):
         "mv .pulsing gone",
         "ln .pulsing/forge.toml hard && echo x >> hard",
         "env | grep sk-not",
+        "cat /proc/*/environ | grep -a sk-not",
     ]
     assert [one for one in attempts if not call("shell_command", command=one).is_error] == []
     assert (
@@ -103,6 +103,28 @@ def test_asking_for_more_grants_nothing_until_a_person_agrees(call, host, root):
     assert "forbidden" in call("shell_command", **{**outside, "command": "true && sudo id"}).content
 
 
+def test_text_that_the_system_cannot_take_is_bad_input(call):
+    extra = {"file_system": {"read": ["a\0"]}}
+    for arguments in ({"command": "a\0"}, {"workdir": "a\0"}, {"additional_permissions": extra}):
+        result = call("shell_command", **{"command": "true"} | arguments)
+        assert result.code == "validation" and "NUL" in result.content
+
+
+def test_half_a_character_is_bad_input(runtime):
+    for name, arguments in (
+        ("Bash", {"command": "\ud800"}),
+        ("exec_command", {"cmd": "true", "workdir": "\ud800"}),
+        ("Grep", {"pattern": "a", "path": "\ud800"}),
+    ):
+        assert runtime.call_tool(name, arguments).code == "validation"
+
+
+def test_a_patch_in_a_heredoc_can_be_cancelled_while_it_waits_its_turn(runtime, root):
+    with disk.locked(runtime.ground.boundary):
+        result = runtime.call_tool("Bash", {"command": f"apply_patch <<EOF\n{PATCH.format('a')}\nEOF"}, timeout=0.1)
+    assert result.code == "deadline_exceeded" and not (root / "a").exists()
+
+
 def test_a_patch_in_a_heredoc_is_applied_without_a_shell(call, root):
     (root / "my dir").mkdir()
     assert not call("shell_command", command=f"apply_patch <<EOF\n{PATCH.format('a.txt')}\nEOF\n").is_error
@@ -125,8 +147,10 @@ def test_programs_are_driven_through_a_terminal(call, root):
     assert "no exec session" in call("write_stdin", session_id=number).content
 
     asks = call(
-        "exec_command", cmd='read -sp "Password: " word </dev/tty; echo "got ${#word}"', tty=True, yield_time_ms=1000
+        "exec_command", cmd='read -sp "Password: " word </dev/tty; echo "got ${#word}"', tty=True, yield_time_ms=250
     )
+    while not asks.structured["output"]:
+        asks = call("write_stdin", session_id=asks.structured["session_id"])
     assert asks.structured["output"] == "Password: "
     told = call("write_stdin", session_id=asks.structured["session_id"], chars="hunter2\n", yield_time_ms=30_000)
     assert (told.structured["output"], told.structured["exit_code"]) == ("got 7\r\n", 0)

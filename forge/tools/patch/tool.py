@@ -7,8 +7,7 @@ from forge.tools.disk import invalid
 from forge.tools.executor import Arguments, ToolCallContext, ToolExecutor
 from forge.tools.patch.applying import apply
 from forge.tools.patch.grammar import is_patch
-
-COMMAND_NAMES = ("apply_patch", "applypatch")
+from forge.tools.script import PATCH_COMMANDS
 
 _DESCRIPTION = """\
 Adds, updates, moves and deletes files, all or nothing. The format:
@@ -59,7 +58,7 @@ class ApplyPatch(ToolExecutor[PatchArguments]):
 def _from_argv(command: object) -> object:
     hint = 'Pass it as "patch", or use "command": ["apply_patch", PATCH].'
     match command:
-        case [name, text] if name in COMMAND_NAMES:
+        case [name, text] if name in PATCH_COMMANDS:
             return text
         case [str(text)] if is_patch(text):
             raise invalid("The command is a bare patch, which does not call apply_patch.", hint)
