@@ -10,7 +10,6 @@ from forge.workspace import git
 from forge.workspace.config import Config
 from forge.workspace.layout import Workspace
 from forge.workspace.sources import Source, commit_files, resolve_commit, working_files
-from forge_evolution import model_choice
 from forge_evolution.context import Capability, Context
 from forge_evolution.diffs import unified
 from forge_evolution.judge import Judge
@@ -146,8 +145,7 @@ def read_target(workspace: Workspace, config: Config, judge: Judge, source: Sour
             f"The target '{judge.name}' has no files: nothing matches {', '.join(judge.target.paths)}.",
             hint=f"Correct `paths` of targets.{judge.name} in .pulsing/forge.toml. Folders skip what git ignores.",
         )
-    if provider := judge.chosen_provider:
-        model_choice.chosen(judge.providers[provider], files)
+    judge.admit(files)
     return files
 
 

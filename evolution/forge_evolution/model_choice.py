@@ -1,38 +1,109 @@
-"""A `provider` target: a file that chooses the model and its parameters, but never where requests and keys go."""
+"""`provider` and `routing` targets: files that choose a model, but never where requests and keys go."""
 
-from typing import Any
+import re
+from collections.abc import Collection
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from forge.protocol.errors import Code, ForgeError
+from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.files import Files
 from forge.protocol.provider import ProviderConfig
 from forge.protocol.records import Settings
+from forge.workspace.routing import Routing
 from forge.workspace.settings import parse_toml, validate
+from forge_evolution.cases.problems import mistake, quoted
 
-# With these the vendor would reach other hosts on a Candidate's behalf.
-_REACHING = ("tools", "mcp_servers", "web_search_options", "container", "plugins")
+# A gateway such as LiteLLM takes `api_base` or `extra_headers` from a request's body, and a vendor fetches what
+# `mcp_servers` names. No suite can make such a parameter tunable.
+_REACHING = re.compile(
+    r"url|uri|host|base|endpoint|server|proxy|header|key|secret|auth|credential|fallback|extra|tools|plugin|container|web",
+    re.IGNORECASE,
+)
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Penalty = Annotated[float, Field(ge=-2, le=2)]
+_Tokens = Annotated[int, Field(ge=1)]
+_Word = Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")]
+
+
+class _Parameters(BaseModel):
+    """Listing what is harmless, rather than what reaches out, keeps a vendor's next parameter shut."""
+
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: _Share | None = None
+    min_p: _Share | None = None
+    top_k: Annotated[int, Field(ge=-1)] | None = None
+    frequency_penalty: _Penalty | None = None
+    presence_penalty: _Penalty | None = None
+    seed: int | None = None
+    max_tokens: _Tokens | None = None
+    max_completion_tokens: _Tokens | None = None
+    stop: str | list[str] | None = None
+    stop_sequences: list[str] | None = None
+    logit_bias: dict[str, float] | None = None
+    reasoning_effort: _Word | None = None
+    verbosity: _Word | None = None
+    service_tier: _Word | None = None
+    thinking: dict[str, _Word | int] | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: dict[str, Any] | None = None
+
+
+class _Checked(BaseModel):
+    params: _Parameters
 
 
 class ModelChoice(Settings):
     model: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
 
-    @field_validator("params")
+    @field_validator("model")
     @classmethod
-    def _stay_with_the_model(cls, params: dict[str, Any]) -> dict[str, Any]:
-        if reaching := [name for name in _REACHING if name in params]:
-            raise ValueError(f"move '{reaching[0]}' to the provider in .pulsing/forge.toml. A target cannot set it.")
-        return params
+    def _name_not_address(cls, model: str) -> str:
+        # Some gateways read "huggingface/https://host" as an address.
+        if not re.fullmatch(r"[\w@][\w.:/@+-]{0,199}", model, re.ASCII) or re.search(":/|//", model):
+            raise ValueError("must be a model's name, such as gpt-4o-mini, and never a URL.")
+        return model
 
 
-def chosen(provider: ProviderConfig, files: Files) -> ProviderConfig:
-    if len(files) != 1 or not min(files).endswith(".toml"):
-        hint = 'Write `model = "NAME"` and `params = { ... }` in one .toml file, and name only that in `paths`.'
-        raise ForgeError(Code.VALIDATION, f"A provider target is one TOML file, not {', '.join(files)}.", hint=hint)
-    ((path, file),) = files.items()
-    choice = parse_toml(ModelChoice, file.data, path)
-    model = choice.model or provider.model
-    prices = provider.prices if model == provider.model else None
-    changes = {"model": model, "params": provider.params | choice.params, "prices": prices}
+def chosen(provider: ProviderConfig, files: Files, tunable: Collection[str]) -> ProviderConfig:
+    path, choice = _only_file(ModelChoice, files, "provider")
+    allowed = [*_Parameters.model_fields, *(name for name in tunable if not _REACHING.search(name))]
+    for name in choice.params:
+        if name not in allowed:
+            cure = f"{suggest(name, allowed)} A suite can allow more with runner.tunable."
+            if _REACHING.search(name):
+                cure = "It could send a request or a key elsewhere. Only .pulsing/forge.toml may set it."
+            raise mistake(path, f"params: a target cannot set {quoted(name)}.", cure)
+    validate(_Checked, {"params": choice.params}, path)
+    changes: dict[str, Any] = {"params": provider.params | choice.params}
+    if choice.model not in (None, provider.model):
+        changes |= {"model": choice.model, "prices": None, "context_window": None}
     return validate(ProviderConfig, provider.model_dump() | changes, path)
+
+
+def routed(files: Files, providers: Collection[str], columns: Collection[str]) -> Routing:
+    """`providers` and `columns` are all that the suite lets a version name."""
+    path, routing = _only_file(Routing, files, "routing")
+    places = {"default": routing.default}
+    for number, route in enumerate(routing.routes, 1):
+        places[f"routes[{number}].provider"] = route.provider
+        if unknown := [column for column in route.when if column not in columns]:
+            what = f"routes[{number}].when: {quoted(unknown[0])} is not a column that a version may see."
+            raise mistake(path, what, suggest(unknown[0], columns))
+    for place, name in places.items():
+        if name not in providers:
+            what = f"{place}: {quoted(name)} is not among the suite's runner.providers."
+            raise mistake(path, what, suggest(name, providers))
+    return routing
+
+
+def _only_file[Model: BaseModel](model: type[Model], files: Files, kind: str) -> tuple[str, Model]:
+    if len(files) != 1 or not min(files).endswith(".toml"):
+        message = f"A {kind} target is one TOML file, not {', '.join(files)}."
+        raise ForgeError(Code.VALIDATION, message, hint="Name only that file in `paths`.")
+    ((path, file),) = files.items()
+    return path, parse_toml(model, file.data, path)

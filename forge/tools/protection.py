@@ -38,10 +38,10 @@ def protected(cwd: Path, project: Workspace, config: Config) -> Protected:
         hidden += [common / "forge", common / "forge-cache", *common.glob("forge@*")]
         # A checkout of the home folder, as people keep for their dotfiles, is no project.
         surroundings += [] if Path.home().resolve().is_relative_to(top) else [top, own, common]
-    return Protected([*read_only, *_forge_itself(cwd)], hidden, surroundings)
+    return Protected([*read_only, *forge_itself(cwd)], hidden, surroundings)
 
 
-def _forge_itself(cwd: Path) -> list[Path]:
+def forge_itself(cwd: Path) -> list[Path]:
     """Whole environments, since any .pth file in one runs when the controller starts."""
     specs = filter(None, map(find_spec, ("forge", "forge_evolution")))
     packages = [Path(spec.origin).parent for spec in specs if spec.origin]

@@ -20,6 +20,8 @@ from forge.workspace.feeds import open_feed
 from forge.workspace.outbox import Address, Outbox, log
 from forge.workspace.places import Place
 from forge.workspace.prompts import Prompt
+lazy from forge.workspace.routing import Routing
+lazy from forge.workspace.settings import parse_toml
 
 LOCAL_POLL_SECONDS = 0.2
 REMOTE_POLL_SECONDS = 2.0
@@ -37,6 +39,11 @@ class _Version:
             message = f"'{self.pointer.target}' has several files, and its suite names none as the prompt."
             raise ForgeError(Code.VALIDATION, message, hint="Read `.files`, or set runner.prompt in the suite.")
         return Prompt(self.pointer.prompt, self.files.get)
+
+    @cached_property
+    def routing(self) -> Routing:
+        path = min(self.files)
+        return parse_toml(Routing, self.files[path], path)
 
 
 class _Follower:
@@ -111,6 +118,10 @@ class Active:
         messages = Messages(version.prompt.render(values))
         messages.version = version.pointer.content_hash
         return messages
+
+    def route(self, /, **values: Any) -> str:
+        """The name of the provider that a `routing` target picks for a case with these columns."""
+        return self._use().routing.provider(values)
 
     def observe(self, version: str | None = None, /, **scores: SupportsFloat) -> None:
         """Reports a result, for the version that this thread or task last used here. Never blocks and never raises."""

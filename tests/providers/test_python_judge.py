@@ -126,7 +126,7 @@ def answer(request):
 def test_a_provider_target_chooses_its_params(project):
     code = 'def answer(request):\n    return request["params"]["word"]\n'
     files = {"choice.toml": 'params = { word = "none" }', "ask.md": GOOD}
-    runner = 'provider = "own"\nprompt = "ask.md"\n'
+    runner = 'provider = "own"\nprompt = "ask.md"\ntunable = ["word"]\n'
     create(project, code, paths=["choice.toml"], target='kind = "provider"', runner=runner, files=files, prompt=None)
     report = project.evaluate(None, {"choice.toml": 'params = { word = "red" }'}, full=True)
     assert report.cases.fixed == ["c0", "c3"]

@@ -24,21 +24,21 @@ def read_cases(data: bytes, file: str, *, with_ids: bool = True) -> CaseTable:
 def _rows(data: bytes, file: str) -> Iterable[Row]:
     match PurePath(file).suffix.lower():
         case ".csv":
-            return delimited_rows(_text(data, file), file, ",")
+            return delimited_rows(decode_text(data, file), file, ",")
         case ".tsv":
-            return delimited_rows(_text(data, file), file, "\t")
+            return delimited_rows(decode_text(data, file), file, "\t")
         case ".json":
-            return json_rows(_text(data, file), file, may_be_wrapped=True)
+            return json_rows(decode_text(data, file), file, may_be_wrapped=True)
         case ".jsonl" | ".ndjson":
-            return json_rows(_text(data, file), file, may_be_wrapped=False)
+            return json_rows(decode_text(data, file), file, may_be_wrapped=False)
         case ".yaml" | ".yml":
-            return yaml_rows(_text(data, file), file)
+            return yaml_rows(decode_text(data, file), file)
     raise mistake(
         file, "this is not a kind of file that holds cases.", "Save it as .csv, .tsv, .jsonl, .json or .yaml."
     )
 
 
-def _text(data: bytes, file: str) -> str:
+def decode_text(data: bytes, file: str) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -15,6 +15,7 @@ from forge_evolution.context import Context
 from forge_evolution.drafts import Added
 from forge_evolution.onboarding import add_target
 from forge_evolution.records import short
+lazy from forge_evolution.listing import list_tests
 
 app = new_app()
 
@@ -65,6 +66,23 @@ def add(
         command_id=command_id,
     )
     emit(added.to_json()) if json else show_added(added)
+
+
+@app.command()
+def tests(target: Annotated[str, typer.Argument(metavar="TARGET")], json: Json = False) -> None:
+    """Run a target's tests on its working files, and list them in its suite's cases file."""
+    listed = list_tests(Context(), target)
+    if json:
+        return emit(listed.to_json())
+    say(f"{listed.file} lists {counted(listed.tests, 'test')}.")
+    for title, names in (
+        ("Added", listed.added),
+        ("Not passing", listed.failing),
+        ("Skipped, so not added", listed.skipped),
+    ):
+        if names:
+            say(f"  {title}: {', '.join(names[:10])}{f' and {len(names) - 10:,} more' if names[10:] else ''}")
+    return None
 
 
 def show_added(added: Added) -> None:

@@ -14,7 +14,7 @@ from forge.workspace.layout import Workspace
 from forge_evolution.promptfoo import nunjucks
 from forge_evolution.promptfoo.gaps import Untranslatable
 from forge_evolution.running.bench import Bench
-from forge_evolution.suite import RunnerSettings
+from forge_evolution.running.settings import RunnerSettings
 
 MARKUP = re.compile(r"\{[{%#]")
 

@@ -16,6 +16,18 @@ class Access:
     variables: dict[str, str]
     readable: tuple[Path, ...]
 
+    def link(self, folder: Path, root: Path) -> None:
+        """A program finds node_modules and the like where they lie in the workspace."""
+        for path in self.readable:
+            link = folder / path.relative_to(root) if path.is_relative_to(root) else None
+            if (
+                link
+                and not any(way.is_symlink() or way.is_file() for way in (link, *link.parents))
+                and not link.exists()
+            ):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(path)
+
 
 def declared_access(bench: Bench, judge: Judge, files: Files) -> Access:
     def refuse(what: str, cure: str) -> ForgeError:

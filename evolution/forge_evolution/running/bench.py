@@ -3,8 +3,8 @@
 import asyncio
 import os
 import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from forge.workers.confinement import code_profile, interpreter
 from forge.workers.worker import Function, Worker
 from forge.workspace.layout import Workspace
 from forge.workspace.restore import materialize
-from forge_evolution.suite import RunnerSettings
+from forge_evolution.running.settings import RunnerSettings
 
 CORES = min(os.cpu_count() or 1, 4)
 
@@ -31,9 +31,14 @@ class Bench(ExitStack):
         self._limits = limits
 
     def folder(self, files: Files) -> Path:
-        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="forge-"))).resolve()
-        materialize(folder, files)
-        return folder
+        """Lasts as long as the bench."""
+        return self.enter_context(self.scratch(files))
+
+    @contextmanager
+    def scratch(self, files: Files) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="forge-", ignore_cleanup_errors=True) as name:
+            materialize(folder := Path(name).resolve(), files)
+            yield folder
 
     def interpreter(self, named: str | None) -> Path:
         return interpreter(self.root, named)

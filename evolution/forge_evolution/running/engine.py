@@ -14,7 +14,7 @@ from forge_evolution.records import Pin
 from forge_evolution.report import Cases, Report
 from forge_evolution.running import environment
 from forge_evolution.running.bench import Bench
-from forge_evolution.running.job import BASELINE, CANDIDATE, SIDES, Job, broken_baseline
+from forge_evolution.running.job import BASELINE, CANDIDATE, SIDES, InvalidCandidate, Job, broken_baseline
 from forge_evolution.running.journal import Journal, kept_seconds
 from forge_evolution.running.prompt import PromptRunner
 from forge_evolution.running.runner import Output, Runner
@@ -23,7 +23,11 @@ from forge_evolution.scorers import Scores
 from forge_evolution.statistics import Observation, Trial, Verdict
 lazy from forge.providers.gateway import Gateway
 lazy from forge.workers.provider import PythonProvider
+lazy from forge_evolution.running.agent import AgentRunner
+lazy from forge_evolution.running.harness import steering
 lazy from forge_evolution.running.programs import ProgramRunner
+lazy from forge_evolution.running.routes import RoutedRunner
+lazy from forge_evolution.running.trusted_tests import TrustedTests
 
 
 def compare(job: Job) -> Report:
@@ -98,8 +102,7 @@ async def _compare(job: Job) -> Report:
         model_calls=models.usage.calls,
         usage=asdict(models.usage),
         limits={
-            "seconds_per_case": settings.timeout,
-            "memory_mb": settings.memory_mb,
+            **environment.limits(settings),
             "calls": budget.calls,
             "dollars": budget.dollars,
         },
@@ -160,11 +163,30 @@ async def _runners(
     job: Job, sides: Sequence[str], bench: Bench, models: Models, stack: AsyncExitStack
 ) -> dict[str, Runner]:
     judge, settings = job.judge, job.judge.suite.runner
-    names = {side: job.provider_name(side) for side in sides}
-    if settings.type == "prompt":
-        return {side: PromptRunner(bench, job, models, side) for side in sides}
+    if settings.type == "tests":
+        if steered := steering(job.baseline, job.candidate, judge.runner_command):
+            raise InvalidCandidate(
+                f"It changes {steered[0]}, which decides how the tests run. That belongs to the judge: "
+                "keep it out of the target's paths, and name it in runner.tests."
+            )
+        return {side: TrustedTests(bench, judge, job.files(side)) for side in sides}
+    gateways: dict[str | None, Gateway] = {}
 
-    gateways = {
-        name: await stack.enter_async_context(Gateway(models, name, settings.hosts)) for name in {*names.values()}
-    }
-    return {side: ProgramRunner(bench, judge, job.files(side), gateways[names[side]], side) for side in sides}
+    async def runner(side: str, provider: str | None) -> Runner:
+        if settings.type == "prompt":
+            return PromptRunner(bench, job, models, side, provider or "")
+        if provider not in gateways:
+            gateways[provider] = await stack.enter_async_context(Gateway(models, provider, settings.hosts))
+        files, gateway = job.files(side), gateways[provider]
+        if judge.assignments:
+            return AgentRunner(bench, judge, judge.assignments, files, gateway, side, None)
+        return ProgramRunner(bench, judge, files, gateway, side, job.providers.get(provider or ""))
+
+    runners: dict[str, Runner] = {}
+    for side in sides:
+        names = job.provider_names(side)
+        if routing := judge.routing(job.files(side)):
+            runners[side] = RoutedRunner(routing, {name: await runner(side, name) for name in names})
+        else:
+            runners[side] = await runner(side, names[0] if names else None)
+    return runners

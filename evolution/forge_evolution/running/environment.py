@@ -7,12 +7,14 @@ from pathlib import Path
 import forge
 from forge.protocol.canonical import canonical
 from forge.protocol.provider import ProviderConfig
-from forge.sandbox import python_paths
+from forge.sandbox import process, python_paths
+from forge.sandbox.supervisor.server import MAX_PROCESSES
 from forge_evolution.judge import Judge
 from forge_evolution.report import Environment, Side
 from forge_evolution.running.bench import Bench
-from forge_evolution.running.job import BASELINE, CANDIDATE, SIDES, Job
-from forge_evolution.suite import RunnerSettings
+from forge_evolution.running.job import BASELINE, CANDIDATE, Job
+from forge_evolution.running.runner import MAX_OUTPUT
+from forge_evolution.running.settings import RunnerSettings
 
 PACKAGES_FORMAT = 1
 
@@ -46,10 +48,21 @@ def describe(job: Job, bench: Bench, packages: Packages) -> Environment:
     )
 
 
+def limits(runner: RunnerSettings) -> dict[str, float | None]:
+    is_tests = runner.type == "tests"
+    found: dict[str, float | None] = {
+        "seconds_per_run" if is_tests else "seconds_per_case": runner.timeout,
+        "memory_mb": runner.memory_mb,
+        "processes": MAX_PROCESSES,
+        "output_bytes": process.MAX_OUTPUT if is_tests else MAX_OUTPUT,
+    }
+    return {**found, "calls_per_case": runner.steps} if runner.type == "agent" else found
+
+
 def differences(job: Job, sides: Mapping[str, Side], before: Packages, after: Packages) -> list[str]:
     found = []
     old, new = sides[BASELINE].models, sides[CANDIDATE].models
-    asked = {job.providers[name].model for name in map(job.provider_name, sides) if name}
+    asked = {job.providers[name].model for side in sides for name in job.provider_names(side)}
     if old and new and old != new and len(asked) < 2:
         found.append(f"the baseline was answered by {', '.join(old)} and the Candidate by {', '.join(new)}")
     for role, names in before.items():
@@ -60,8 +73,8 @@ def differences(job: Job, sides: Mapping[str, Side], before: Packages, after: Pa
 
 def non_reproducible(job: Job) -> list[str]:
     runner = job.judge.suite.runner
-    used = {*map(job.provider_name, SIDES), *job.judge.scoring.providers}
-    used |= {provider.record for name, provider in job.providers.items() if name in used}
+    used = {*job.provider_names(BASELINE), *job.provider_names(CANDIDATE), *job.judge.scoring.providers}
+    used |= {provider.record for name, provider in job.providers.items() if name in used and provider.record}
     sampled = [
         name for name, found in job.providers.items() if name in used and not (found.deterministic or found.record)
     ]

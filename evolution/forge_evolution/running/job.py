@@ -50,9 +50,10 @@ class Job:
     def files(self, side: str) -> Files:
         return self.baseline if side == BASELINE else self.candidate
 
-    def provider_name(self, side: str) -> str | None:
+    def provider_names(self, side: str) -> tuple[str, ...]:
+        """Those that this side may call: several if it routes, and none if its program gets no model."""
         chosen = self.judge.chosen_provider
-        return f"{chosen} ({side})" if chosen else self.judge.suite.runner.provider_name
+        return (f"{chosen} ({side})",) if chosen else self.judge.runner_providers
 
     def provider_files(self, name: str) -> Files:
         """A side's own choice of model runs the code of the provider that it was made from."""
@@ -63,7 +64,9 @@ class Job:
         """The judge's, and one for each side where the versions choose their own model."""
         providers = dict(self.judge.providers)
         if name := self.judge.chosen_provider:
-            providers |= {self.provider_name(side) or "": chosen(providers[name], self.files(side)) for side in SIDES}
+            for side in SIDES:
+                own = chosen(providers[name], self.files(side), self.judge.suite.runner.tunable)
+                providers |= dict.fromkeys(self.provider_names(side), own)
         return providers
 
 

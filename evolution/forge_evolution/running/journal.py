@@ -11,7 +11,7 @@ from forge.workers.confinement import blotted
 from forge_evolution.cases import Case
 from forge_evolution.report import RESULTS_FORMAT, Side
 from forge_evolution.running.job import SIDES, Job
-from forge_evolution.running.runner import Output
+from forge_evolution.running.runner import MAX_OUTPUT, Output
 from forge_evolution.scorers import Scores
 
 CHUNK_BYTES = 4 * 2**20
@@ -64,12 +64,14 @@ class Journal:
         return self._artifacts
 
     def _entry(self, case: Case, tally: Tally, output: Output, scores: Scores) -> dict[str, Any]:
+        calls = self._redact(json.dumps(output.calls, ensure_ascii=False))[:MAX_OUTPUT] if output.calls else ""
         entry = {
-            "output": self._redact(output.text),
+            "output": self._redact(output.text) or calls,
             "scores": scores.values,
             "seconds": kept_seconds(output),
             "cost": output.cost,
         }
+        entry |= {key: value for key, value in (("tool_calls", calls), ("provider", output.route)) if value}
         tally.trials += 1
         if scores.notes:
             entry["notes"] = {name: self._redact(note) for name, note in scores.notes.items()}

@@ -14,8 +14,9 @@ from forge_evolution.running.runner import Output
 
 
 class PromptRunner:
-    def __init__(self, bench: Bench, job: Job, models: Models, side: str) -> None:
-        files, provider = {**job.judge.runner_files, **job.files(side)}, job.provider_name(side) or ""
+    def __init__(self, bench: Bench, job: Job, models: Models, side: str, provider: str) -> None:
+        files = {**job.judge.runner_files, **job.files(side)}
+        self._tools = job.judge.tools(job.files(side))
         self._renderer = renderer(bench, job.judge, files, job.prompts.get(side))
         self._models, self._provider, self._side = models, provider, side
         self.lanes = models.config(models.config(provider).record or provider).concurrency
@@ -24,7 +25,7 @@ class PromptRunner:
         return await self._renderer.call([[values] for values in inputs])
 
     async def run(self, prepared: Any, repeat: int) -> Output:
-        reply = await self._models.complete(self._provider, prepared, side=self._side, repeat=repeat)
+        reply = await self._models.complete(self._provider, prepared, side=self._side, repeat=repeat, tools=self._tools)
         return Output(reply.text, None, reply.seconds, (reply,))
 
 

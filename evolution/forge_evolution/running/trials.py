@@ -10,7 +10,7 @@ from forge_evolution.cases import Case
 from forge_evolution.running.bench import Bench
 from forge_evolution.running.job import CANDIDATE, InvalidCandidate, Job, broken_baseline
 from forge_evolution.running.runner import MAX_OUTPUT, Output, Runner
-from forge_evolution.running.services import ScorerServices, scorer_pools
+from forge_evolution.running.services import ScorerBench, ScorerServices
 from forge_evolution.scorers import Attempt, Scores
 from forge_evolution.statistics import Trial
 
@@ -33,7 +33,7 @@ class Trials:
     ) -> None:
         self._job, self._judge, self._cases = job, job.judge, job.judge.table.cases
         self._models, self._runners, self._record = models, runners, record
-        self._pools = scorer_pools(bench, job.judge)
+        self._bench = ScorerBench(bench, job.judge)
         self._halves: dict[Trial, Results] = {}
         self._done = 0
 
@@ -78,7 +78,10 @@ class Trials:
                 output = await self._runners[side].run(prepared.value, trial.repeat)
             if len(output.text) > MAX_OUTPUT:
                 output = output._replace(text="", error=f"the output is over {MAX_OUTPUT:,} characters")
-            scores = await self._score(case, output, trial.repeat)
+            try:
+                scores = await self._score(case, output, trial.repeat)
+            finally:
+                output.release()
             results = self._halves.setdefault(trial, {})
             results[side] = output, scores
             if len(results) == len(self._runners):
@@ -90,8 +93,8 @@ class Trials:
         scoring = self._judge.scoring
         if output.error:
             return Scores(dict.fromkeys(scoring.graded, 0.0), {})
-        services = ScorerServices(self._models, self._pools, repeat, case.place)
-        return await scoring.score(case, Attempt(output.text, output.seconds, output.cost), services)
+        services = ScorerServices(self._models, self._bench, repeat, case.place, output.workspace)
+        return await scoring.score(case, Attempt(output.text, output.seconds, output.cost, output.calls), services)
 
 
 async def together(work: Iterable[Coroutine[Any, Any, Any]]) -> list[Any]:

@@ -1,5 +1,6 @@
 """A scorer tied to a table of cases: where its expected values come from, and what `negate` means."""
 
+import json
 from typing import Any
 
 from forge_evolution.cases import Case, CaseTable
@@ -32,9 +33,16 @@ class Check:
         except ValueError as error:
             raise mistake(where, f"{self._label} cannot use {quoted(written)}: {error}.", cure) from None
 
+    def _subject(self, trial: Trial) -> Trial:
+        if self.scorer.file:
+            return trial._replace(output=trial.services.read(self.scorer.file))
+        if self.scorer.of == "tool_calls":
+            return trial._replace(output=json.dumps(trial.calls, ensure_ascii=False))
+        return trial
+
     async def run(self, trial: Trial) -> Result:
         try:
-            result = await self.scorer.check(trial, self.expected(trial.case))
+            result = await self.scorer.check(self._subject(trial), self.expected(trial.case))
         except Unscorable as error:
             return failure(f"could not be scored: {error}")
         if not self.scorer.negate:

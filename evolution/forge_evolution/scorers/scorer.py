@@ -1,12 +1,13 @@
 """What every scorer takes and gives."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from forge.protocol.records import Settings
+from forge.workspace.config import WorkspacePath
 from forge_evolution.cases import Case, CaseTable
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -19,11 +20,19 @@ class Services(Protocol):
     async def call(self, function: str, output: str, case: Mapping[str, Any]) -> Any:
         """The JSON result of the user's "file.py:name", run in a sandbox. Raises ForgeError if it crashed."""
 
+    def read(self, path: str) -> str:
+        """A file that the agent left in its workspace. Raises Unscorable if there is none."""
+
+    async def shell(self, command: str, given: str, timeout: float) -> tuple[int, str]:
+        """The status and output of a command, run in that workspace. Raises Unscorable past a limit."""
+
 
 class Attempt(NamedTuple):
     output: str
     seconds: float
     cost: float | None
+    calls: Sequence[dict[str, Any]] = ()
+    """The tools that the model asked for, each with its `name` and `arguments`."""
 
 
 class Trial(NamedTuple):
@@ -32,6 +41,7 @@ class Trial(NamedTuple):
     output: str
     seconds: float
     cost: float | None
+    calls: Sequence[dict[str, Any]]
     case: Case
     services: Services
 
@@ -69,11 +79,24 @@ class Scorer(Settings):
     type: str
     name: str = ""
     negate: bool = False
+    of: Literal["answer", "tool_calls"] = "answer"
+    file: WorkspacePath | None = None
+    """Scores this file of an agent's workspace, in place of the answer."""
 
     @model_validator(mode="before")
     @classmethod
     def _name_after_the_type(cls, data: Any) -> Any:
         return {"name": data.get("type")} | data if isinstance(data, dict) else data
+
+    @model_validator(mode="after")
+    def _score_one_thing(self) -> Self:
+        if self.file and self.of != "answer":
+            raise ValueError("give 'file' or 'of', not both.")
+        return self
+
+    @property
+    def needs_workspace(self) -> bool:
+        return self.file is not None
 
     @property
     def is_graded(self) -> bool:

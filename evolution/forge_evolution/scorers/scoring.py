@@ -45,6 +45,7 @@ class Scoring:
         """The columns of expected answers, which the runner never sees."""
         self.providers = frozenset(name for check in checks for name in check.scorer.providers)
         self.functions = frozenset(name for check in checks for name in check.scorer.functions)
+        self.needs_workspace = any(check.scorer.needs_workspace for check in checks)
 
     def _verify(self, case: Case, file: str) -> None:
         own = self._assertions.get(case.id)

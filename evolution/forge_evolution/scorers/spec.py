@@ -22,6 +22,8 @@ _TYPES = {
     "token_f1": ("similarity", "TokenF1"),
     "judge": ("judge", "Judge"),
     "python": ("function", "Python"),
+    "tool_calls": ("calls", "ToolCalls"),
+    "command": ("command", "Command"),
     "latency": ("usage", "Latency"),
     "cost": ("usage", "Cost"),
 }

@@ -28,9 +28,9 @@ class Json(Comparison):
     @classmethod
     def _compile_the_schema(cls, schema: Any) -> Any:
         if schema is not None:
-            schema = _as_json(schema)
+            schema = as_json(schema)
             if isinstance(schema, dict):
-                _compile(json.dumps(schema))
+                compile_schema(json.dumps(schema))
         return schema
 
     @cached_property
@@ -39,13 +39,13 @@ class Json(Comparison):
 
     def prepare(self, expected: Any) -> tuple[Any]:
         # Wrapped, so that an expected null differs from no expected value.
-        return (_as_json(expected),)
+        return (as_json(expected),)
 
     async def check(self, trial: Trial, expected: tuple[Any] | None) -> Result:
         problem = "the output holds no JSON object"
         try:
             for value in self._values(trial.output):
-                if not (problem := self._misfit(value) or (_difference(value, *expected, "") if expected else "")):
+                if not (problem := self._misfit(value) or (difference(value, *expected, "") if expected else "")):
                     return PASS
         except json.JSONDecodeError as error:
             problem = f"not JSON: {error}"
@@ -61,7 +61,7 @@ class Json(Comparison):
     def _misfit(self, value: Any) -> str:
         if self.shape is None:
             return ""
-        validator = _compile(self._schema_text)
+        validator = compile_schema(self._schema_text)
         if validator.is_valid(value):
             return ""
         # Where references meet alternatives, an explanation can grow exponentially with the depth of the value.
@@ -74,7 +74,7 @@ def _explain(error: ValidationError) -> str:
     return f"at /{'/'.join(map(str, error.instance_path))}: {error.message}"
 
 
-def _as_json(written: Any) -> Any:
+def as_json(written: Any) -> Any:
     """Text is parsed, since a CSV cell has no other way to hold a structure."""
     try:
         if isinstance(written, str):
@@ -86,7 +86,7 @@ def _as_json(written: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _compile(schema: str) -> Validator:
+def compile_schema(schema: str) -> Validator:
 
     try:
         # The backtracking engine reports giving up as a mismatch, which `not` or `negate` would turn into a pass.
@@ -101,7 +101,7 @@ def _compile(schema: str) -> Validator:
         ) from None
 
 
-def _difference(got: Any, wanted: Any, path: str) -> str:
+def difference(got: Any, wanted: Any, path: str) -> str:
     """The first place where two values differ. Unlike in Python, true is not 1."""
     if isinstance(got, dict) and isinstance(wanted, dict):
         if keys := got.keys() ^ wanted.keys():
@@ -111,4 +111,4 @@ def _difference(got: Any, wanted: Any, path: str) -> str:
         pairs = [(index, got[index], item) for index, item in enumerate(wanted)]
     else:
         return "" if got == wanted and isinstance(got, bool) == isinstance(wanted, bool) else f"{path or '/'} differs"
-    return next(filter(None, (_difference(one, other, f"{path}/{key}") for key, one, other in pairs)), "")
+    return next(filter(None, (difference(one, other, f"{path}/{key}") for key, one, other in pairs)), "")
