@@ -21,6 +21,7 @@ from forge.sandbox.supervisor.plan import KILLED, Plan
 MAX_OUTPUT = 16 * 2**20
 KILL_SECONDS = 10
 _CHUNK = 2**16
+_MOST_IDLE = 4
 
 Stdio = int | IO[Any] | socket.socket | None
 
@@ -37,24 +38,48 @@ class Completed:
 
 
 class _Launcher:
-    """One small Python process that forks a supervisor per command, which is far cheaper than starting one."""
+    """One small Python process forks the supervisors, which is far cheaper than starting them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._server: subprocess.Popen[bytes] | None = None
-        self._requests: socket.socket
+        self._hiring: socket.socket
+        self._idle: list[socket.socket] = []
         atexit.register(self._stop)
+        # Two processes that shared a supervisor would wait for each other's commands.
+        os.register_at_fork(after_in_child=self._dismiss_idle)
 
-    def submit(self, fds: list[int]) -> None:
+    def submit(self, fds: list[int]) -> socket.socket:
+        """Returns the line to the supervisor that got the request. It exits when that is closed."""
         with self._lock:
+            # The one that came back last may still be clearing up.
+            while len(self._idle) > 1:
+                supervisor = self._idle.pop(0)
+                with suppress(OSError):  # it has retired, or been killed
+                    socket.send_fds(supervisor, [b"."], fds)
+                    return supervisor
+                supervisor.close()
             if self._server is None or self._server.poll() is not None:
                 self._stop()
                 self._start()
-            socket.send_fds(self._requests, [b"."], fds)
+            supervisor, theirs = socket.socketpair()
+            with theirs:
+                socket.send_fds(supervisor, [b"."], fds)
+                socket.send_fds(self._hiring, [b"."], [theirs.fileno()])
+            return supervisor
+
+    def take_back(self, supervisor: socket.socket) -> None:
+        with self._lock:
+            if len(self._idle) < _MOST_IDLE:
+                self._idle.append(socket.socket(fileno=supervisor.detach()))
+
+    def _dismiss_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
 
     def _start(self) -> None:
         code = "import sys; sys.path.append(sys.argv[1]); from supervisor.server import serve; serve()"
-        self._requests, theirs = socket.socketpair()
+        self._hiring, theirs = socket.socketpair()
         with theirs:
             self._server = subprocess.Popen(
                 [
@@ -75,8 +100,9 @@ class _Launcher:
             )
 
     def _stop(self) -> None:
+        self._dismiss_idle()
         if self._server:
-            self._requests.close()
+            self._hiring.close()
             self._server.kill()
             self._server.wait()
 
@@ -108,7 +134,8 @@ class Process:
                 self.stdin = _connect(stdin, 0, fds, lent)
                 self.stdout = _connect(stdout, 1, fds, lent)
                 self.stderr = _connect(fds[-1] if stderr == subprocess.STDOUT else stderr, 2, fds, lent)
-                _launcher.submit(fds)
+                self._supervisor = _launcher.submit(fds)
+                weakref.finalize(self, self._supervisor.close)
             data = marshal.dumps(vars(plan))
             self._lifeline.sendall(len(data).to_bytes(4) + data)
         except OSError as error:
@@ -198,12 +225,15 @@ class Process:
                     return None
                 except ConnectionError:
                     status = b""
+                if status:
+                    _launcher.take_back(self._supervisor)
                 self._finish(status[0] if status else KILLED)
             return self._returncode
 
     def _finish(self, returncode: int) -> None:
         self._returncode = returncode
         self._lifeline.close()
+        self._supervisor.close()
 
 
 def _overflowed(output: dict[io.FileIO, bytearray], limit: int) -> bool:

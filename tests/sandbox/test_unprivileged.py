@@ -11,7 +11,16 @@ from pathlib import Path
 import pytest
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
-SUITE = ["test_files.py", "test_network.py", "test_processes.py", "test_terminal.py", "test_workspace.py"]
+SUITE = [
+    "test_reuse.py",
+    "test_files.py",
+    "test_network.py",
+    "test_processes.py",
+    "test_terminal.py",
+    "test_workspace.py",
+]
+# These take seconds, and use no rule that the quick ones do not.
+SLOW = "full_share or npm or cargo or pytest_runs or short_lived or number_of_processes or during_start_up"
 
 
 def interpreter():
@@ -36,7 +45,16 @@ if os.geteuid() == 0:
                 shutil.copy(file, folder)
             os.chown(folder, NOBODY["user"], NOBODY["group"])
             done = subprocess.run(
-                [interpreter(), "-m", "pytest", "-q", "-k", sandbox.name, "--basetemp=tmp", *SUITE],
+                [
+                    interpreter(),
+                    "-m",
+                    "pytest",
+                    "-q",
+                    "-k",
+                    f"{sandbox.name} and not ({SLOW})",
+                    "--basetemp=tmp",
+                    *SUITE,
+                ],
                 cwd=folder,
                 env={"PATH": os.environ["PATH"], "FORGE_REQUIRE_SANDBOXES": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
                 capture_output=True,

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import termios
+from contextlib import ExitStack
 
 from .plan import NOT_STARTED, READ, Plan
 
@@ -30,21 +31,28 @@ def fork(plan: Plan, ruleset: kernel.Ruleset | None) -> Started:
         finally:
             os._exit(NOT_STARTED)
     theirs.close()
-    return pid, socket.recv_fds(ours, 1, 1)[1]
+    with ours:
+        return pid, socket.recv_fds(ours, 1, 1)[1]
 
 
-def spawn(plan: Plan) -> Started:
+def spawn(plan: Plan, held: ExitStack) -> Started:
     """For bubblewrap, which confines the command itself. It saves copying this interpreter.
 
     A filter binds only the thread that sets it and what that thread starts, so the broker stays free of it.
     """
-    actions = []
+    actions: list[tuple[int | str, ...]] = []
     for fd, content in enumerate(plan.files, start=3):
+        if isinstance(content, str):
+            actions.append((os.POSIX_SPAWN_OPEN, fd, content, os.O_RDONLY, 0))
+            continue
         file = kernel.call("memfd_create", b"forge", 1)  # portable builds of Python lack os.memfd_create
+        held.callback(os.close, file)
         os.pwrite(file, content, 0)
-        actions.append((os.POSIX_SPAWN_DUP2, fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3 + len(plan.files)), fd))
+        clear = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3 + len(plan.files))
+        held.callback(os.close, clear)
+        actions.append((os.POSIX_SPAWN_DUP2, clear, fd))
     outcome: list[Started | Exception] = []
-    done, forever = _thread.allocate_lock(), _thread.allocate_lock()
+    done, ended = _thread.allocate_lock(), _thread.allocate_lock()
 
     def start() -> None:
         try:
@@ -56,10 +64,11 @@ def spawn(plan: Plan) -> Started:
         except Exception as error:
             outcome.append(error)
         done.release()
-        forever.acquire()  # bubblewrap dies with the thread that started it
+        ended.acquire()  # bubblewrap dies with the thread that started it
 
     done.acquire()
-    forever.acquire()
+    ended.acquire()
+    held.callback(ended.release)
     usual = kernel.set_oom_score(kernel.FIRST_TO_GO)
     _thread.start_new_thread(start, ())
     done.acquire()

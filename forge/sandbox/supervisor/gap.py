@@ -9,8 +9,9 @@ import _thread
 import errno
 import os
 import stat
+from contextlib import suppress
 
-from .kernel import Identity, call
+from .kernel import Identity, call, identity
 from .places import Judge, Place
 from .plan import READ, WRITE, Plan
 from .request import AT_FDCWD, Request, field, signed
@@ -22,21 +23,43 @@ _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW, _NO_REPLACE_OR_EXCHANGE = 0x200, 0x400, 3
 _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 
 
-def spare_files(plan: Plan) -> list[int]:
-    """Empty files without a name, for Landlock to grant before the command starts. See `Gap._execve`."""
-    spares: list[int] = []
-    for folder in plan.unreadable_gaps:
-        try:
-            spares.extend(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600) for _ in range(SPARE_FILES))
-        except OSError:
-            continue  # not every file system has them, and only new programs need them
-    return spares
+class Spares:
+    """Empty files without a name, for Landlock to grant before the command starts. See `Gap._execve`.
+
+    They are slow to make, so those that one command has not used serve the next in the same folders.
+    """
+
+    def __init__(self) -> None:
+        self._files: dict[Identity, list[int]] = {}
+
+    def refill(self, folders: list[str]) -> list[int]:
+        named = {identity(os.stat(folder)): folder for folder in folders}
+        if named.keys() != self._files.keys():
+            self.release()
+        for key, folder in named.items():
+            files = self._files.setdefault(key, [])
+            with suppress(OSError):  # not every file system has them, and only new programs need them
+                while len(files) < SPARE_FILES:
+                    files.append(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600))
+        return [file for files in self._files.values() for file in files]
+
+    def take(self, device: int) -> int | None:
+        return next((files.pop() for key, files in self._files.items() if files and key[0] == device), None)
+
+    def release(self) -> None:
+        while self._files:
+            for file in self._files.popitem()[1]:
+                os.close(file)
 
 
 class Gap:
-    def __init__(self, plan: Plan, granted: dict[Identity | None, int], spares: list[int]) -> None:
+    def __init__(self, plan: Plan, granted: dict[Identity | None, int], spares: Spares) -> None:
         self._in_gap = Judge(plan, granted).in_gap
         self._spares = spares
+
+    def busy(self) -> bool:
+        """Whether a thread may still be waiting for the other end of a named pipe."""
+        return _thread._count() > 0
 
     def answer(self, request: Request) -> None:
         try:
@@ -143,26 +166,25 @@ class Gap:
         """No process can run a program for another. But Landlock's rights belong to files and not to names, so the
         program is copied into a spare file that has them, which then takes its name."""
         place = Place(request, AT_FDCWD, address, follow=True)
-        if not self._spares or not self._in_gap(place, READ):
+        if not self._in_gap(place, READ):
             return False
         self._in_gap(place, WRITE, entry=True)
         with open(place.open(os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as program:
             status = os.fstat(program.fileno())
-            spares = [spare for spare in self._spares if os.fstat(spare).st_dev == os.fstat(place.folder).st_dev]
-            if not (spares and stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IXUSR):
+            # The limits are not watched during the copy, so it must be short.
+            if not (stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IXUSR) or status.st_size > _MAX_PROGRAM:
                 return False
-            if status.st_size > _MAX_PROGRAM:
-                return False  # the limits are not watched during the copy
             request.confirm()
-            self._spares.remove(spares[0])
+            if (spare := self._spares.take(os.fstat(place.folder).st_dev)) is None:
+                return False
             name = f".forge-{os.urandom(8).hex()}"
             # A program that is still open for writing cannot run.
-            with open(spares[0], "wb", buffering=0) as copy:
-                while (left := status.st_size - copy.tell()) and os.sendfile(spares[0], program.fileno(), None, left):
+            with open(spare, "wb", buffering=0) as copy:
+                while (left := status.st_size - copy.tell()) and os.sendfile(spare, program.fileno(), None, left):
                     pass
-                os.chmod(spares[0], status.st_mode & 0o777)
-                os.utime(spares[0], ns=(status.st_atime_ns, status.st_mtime_ns))
-                os.link(f"/proc/self/fd/{spares[0]}", name, dst_dir_fd=place.folder, follow_symlinks=True)
+                os.chmod(spare, status.st_mode & 0o777)
+                os.utime(spare, ns=(status.st_atime_ns, status.st_mtime_ns))
+                os.link(f"/proc/self/fd/{spare}", name, dst_dir_fd=place.folder, follow_symlinks=True)
         try:
             os.rename(name, place.name, src_dir_fd=place.folder, dst_dir_fd=place.folder)
         except OSError:

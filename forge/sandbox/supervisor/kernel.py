@@ -5,6 +5,8 @@ import os
 import signal
 import stat
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from .plan import ALL_RIGHTS, FILE_RIGHTS
 from .syscalls import numbers
@@ -12,7 +14,7 @@ from .syscalls import numbers
 FIRST_TO_GO = b"1000"
 _LANDLOCK_ABI = 6
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
-_CAPABILITY_VERSION_3 = 0x20080522
+_OWN_CAPABILITIES = struct.pack("Ii", 0x20080522, 0)  # version 3, this thread
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _SET_LISTENER_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1
 _KCMP_VM = 1
@@ -61,7 +63,20 @@ def share_memory(pid: int, other: int) -> bool:
 def drop_capabilities() -> None:
     """For good: without new privileges, not even root gets them back by running a program."""
     _forgo_privileges()
-    call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+    call("capset", _OWN_CAPABILITIES, bytes(24))
+
+
+@contextmanager
+def without_capabilities() -> Iterator[None]:
+    """None is in effect meanwhile, for this thread and for those that it starts."""
+    usual = ctypes.create_string_buffer(24)
+    call("capget", _OWN_CAPABILITIES, usual)
+    # Two halves, each with the effective set first.
+    call("capset", _OWN_CAPABILITIES, struct.pack("4xII4xII", *struct.unpack("4xII4xII", usual)))
+    try:
+        yield
+    finally:
+        call("capset", _OWN_CAPABILITIES, usual)
 
 
 def identity(status: os.stat_result) -> Identity:
@@ -97,6 +112,9 @@ class Ruleset:
         if not stat.S_ISDIR(status.st_mode):
             rights &= FILE_RIGHTS
         call("landlock_add_rule", self._fd, _PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
+
+    def close(self) -> None:
+        os.close(self._fd)
 
     def enforce(self) -> None:
         _forgo_privileges()

@@ -36,8 +36,8 @@ class Plan:
         self.network = False
         self.terminal = False
         """Whether the command takes its standard input as its controlling terminal."""
-        self.files: list[bytes] = []
-        """Contents that the program finds open as descriptors 3, 4 and so on. Such a program is bubblewrap."""
+        self.files: list[bytes | str] = []
+        """Contents, or paths, that the program finds open as descriptors 3, 4 and so on. It is bubblewrap."""
         self.landlock: list[tuple[str, int]] = []
         """Paths and their rights. If empty, Landlock is not used."""
         self.seccomp = b""

@@ -12,6 +12,7 @@ _NUMBERS = {
     "add_key": (248, 217),
     "bind": (49, 200),
     "bpf": (321, 280),
+    "capget": (125, 90),
     "capset": (126, 91),
     "chmod": (90, None),
     "chown": (92, None),
