@@ -15,6 +15,7 @@ from forge_evolution import (
     targets,
 )
 from forge_evolution.context import Context
+from forge_evolution.evolving import evolve, splitting
 from forge_evolution.gate import check
 from forge_evolution.promptfoo import importer
 
@@ -36,6 +37,8 @@ class Controller(Context):
 
     evaluate = evaluation.evaluate
     report = evaluation.report
+    evolve = evolve.evolve
+    split = splitting.split
 
     review = promotion.review
     approve = promotion.approve

@@ -68,8 +68,7 @@ class Judge:
         self.slice_column = self._column(self.suite.slice_by, "slice_by") if self.suite.slice_by else None
         hidden = self.scoring.hidden | {self._column(column, "hidden") for column in self.suite.hidden}
         self._inputs = {column: aliases(column) for column in self.table.columns if column not in hidden}
-        if self.suite.train:
-            self._take(self.suite.train, "train")
+        self.train_file = self._take(self.suite.train, "train") if self.suite.train else None
 
         self.providers = self._providers(config)
         self.recordings = {

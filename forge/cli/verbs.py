@@ -13,6 +13,8 @@ CONTROLLER_VERBS = {
     "status": "Show the active versions, drift, open Candidates and the next step",
     "candidate": "Freeze a change: create, list, show, diff, archive",
     "eval": "Compare a Candidate with the active version: run, show",
+    "evolve": "Search for a better version on the train cases, and prove it on the others",
+    "split": "Set some of a suite's cases aside as train cases",
     "promote": "Make a qualified Candidate the active version",
     "approve": "Approve a qualified Candidate",
     "deny": "Refuse a qualified Candidate",

@@ -38,6 +38,11 @@ class Prompt:
             for number, message in enumerate(_parse(path, self._text(path) or ""), 1)
         ]
 
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """As they are written."""
+        return [message for message, _ in self._messages]
+
     def render(self, values: Mapping[str, Any]) -> list[dict[str, Any]]:
         return [{**message, "content": content(values)} for message, content in self._messages]
 
@@ -58,7 +63,7 @@ class Prompt:
             return lambda values: {name: field(values) for name, field in fields.items()}
         if not isinstance(content, str) or "{" not in content:
             return lambda _: content
-        name = f"{self.path}, message {number}{key}" if _is_conversation(self.path) else self.path
+        name = f"{self.path}, message {number}{key}" if is_conversation(self.path) else self.path
         try:
             self._environment.add_template(name, content)
             self._templates.append(name)
@@ -106,14 +111,14 @@ def load(path: str) -> Callable[[Mapping[str, Any]], list[dict[str, Any]]]:
     return Prompt(path, lambda name: files[name].read_bytes() if name in files else None).render
 
 
-def _is_conversation(path: str) -> bool:
+def is_conversation(path: str) -> bool:
     return path.lower().endswith((".json", ".yaml", ".yml"))
 
 
 def _parse(path: str, text: str) -> list[dict[str, Any]]:
     if not text.strip():
         raise ForgeError(Code.VALIDATION, f"{path} is empty or missing.", hint="Write the prompt in it.")
-    if not _is_conversation(path):
+    if not is_conversation(path):
         return [{"role": "user", "content": text}]
     messages = _load_json(path, text) if path.lower().endswith(".json") else _load_yaml(path, text)
     if not isinstance(messages, list) or not messages:
