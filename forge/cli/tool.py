@@ -1,6 +1,7 @@
 """`forge tool`"""
 
 import sys
+from json import detect_encoding
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,7 +11,7 @@ from forge.cli.asking import TerminalToolSession
 from forge.cli.shell import NO, Json, exit_status, new_app
 from forge.cli.terminal import emit, is_interactive, say, styled, table
 from forge.environment import ForgeEnvironment
-from forge.protocol.errors import Code
+from forge.protocol.errors import Code, ForgeError
 from forge.protocol.text import clipped
 from forge.protocol.tools import Caller
 
@@ -51,13 +52,24 @@ def call(
     """Make one call. A call that needs approval asks at a terminal, and is refused without one."""
     session = TerminalToolSession() if is_interactive() else None
     with ForgeEnvironment(cwd, session=session).runtime() as runtime:
-        result = runtime.call_tool(name, sys.stdin.read() if arguments == "-" else arguments, caller=Caller("cli"))
+        result = runtime.call_tool(name, _piped() if arguments == "-" else arguments, caller=Caller("cli"))
     if json:
         emit(result.to_json())
     else:
         for line in result.content.replace("\r\n", "\n").removesuffix("\n").split("\n"):
             say(line)
+    if name == "exec_command" and "session_id" in (result.structured or {}):
+        say("The command was still running, and has been ended. To keep it, use `forge mcp` or Python.", err=True)
     return exit_status(result.code) if result.code in _UNFINISHED else NO * result.is_error
+
+
+def _piped() -> str:
+    data = sys.stdin.buffer.read()
+    try:
+        return data.decode(detect_encoding(data))  # PowerShell writes a byte order mark, or UTF-16
+    except UnicodeDecodeError as error:
+        message = f"The arguments on stdin are not text: byte {error.start} is not {error.encoding}."
+        raise ForgeError(Code.VALIDATION, message, hint="Send a JSON object in UTF-8.") from None
 
 
 def _first_sentence(text: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.tools import Capability
-from forge.sandbox.profile import Access, Profile
+from forge.sandbox.profile import LINUX_SYSTEM, Access, Profile
 from forge.tools import toolchain
 from forge.tools.protection import RESERVED, protected
 from forge.workspace.config import CONFIG_FILE, Config
@@ -20,6 +20,9 @@ from forge.workspace.tool_settings import ToolSettings
 _QUIET_TERMINAL = {"TERM": "dumb", "NO_COLOR": "1", "COLORTERM": "", "LC_ALL": "C.UTF-8"}
 _PERSONAL = ("HOME", "SSH_AUTH_SOCK", "XDG_CONFIG_HOME", "http_proxy", "https_proxy", "HTTPS_PROXY", "no_proxy")
 _NO_PAGER = dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER"), "cat")
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+# pip does not start where this exists and cannot be read.
+_RELEASE = Path("/etc/debian_version")
 
 
 @dataclass(frozen=True)
@@ -119,11 +122,13 @@ class Boundary:
     def _profile(self) -> Profile:
         tools = toolchain.paths(Path(self.root), lambda path: _within(str(path), (self.root, *self.writable)))
         listed = dict.fromkeys((*self.readable, *self.read_only))
-        names = (*self.settings.env, *(_PERSONAL if self.at_home else ()))
+        trusted = [name for name in _CERTIFICATES if self._is_shown(os.environ.get(name, ""))]
+        names = (*self.settings.env, *trusted, *(_PERSONAL if self.at_home else ()))
         inherited = {name: os.environ[name] for name in names if name in os.environ}
         return Profile(
             cwd=Path(self.root),
             readable=(
+                _RELEASE,
                 *(path for path in tools if not _within(str(path.resolve()), (*self.writable, *self.hidden))),
                 *(Path(path) for path in listed if self.access(path) is Access.READ),
             ),
@@ -133,6 +138,13 @@ class Boundary:
             memory_mb=self.settings.memory_mb,
             network=self.network,
         )
+
+    def _is_shown(self, path: str) -> bool:
+        """Whether a command can read it, and no tool can change it."""
+        real = os.path.realpath(path)
+        if not os.path.isabs(path) or self._could_replace(os.path.normpath(path)):
+            return False
+        return _within(real, LINUX_SYSTEM) or self.access(real) is Access.READ
 
     def _could_replace(self, path: str) -> bool:
         return self.access(os.path.dirname(path)) is Access.WRITE

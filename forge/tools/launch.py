@@ -78,6 +78,11 @@ def launch(
     if parsed.patch:
         base = _folder(os.path.join(cwd, parsed.patch[0]), boundary)
         return patch.apply(parsed.patch[1], base, boundary, context.cancellation)
+    # Only now, so that nothing is learnt of a path before a person has agreed.
+    for path in sorted(set(boundary.readable) - set(context.boundary.readable)):
+        if not os.path.exists(path):
+            message = f"{path} does not exist, and a sandbox can grant only what does."
+            raise ForgeError(Code.VALIDATION, message, hint="Ask for the folder that will hold it.", origin="tool")
     sandbox = Unconfined() if how.escalated else context.sandbox()
     if sandbox.name == "off":
         boundary = replace(boundary, at_home=True)

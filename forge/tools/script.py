@@ -41,7 +41,7 @@ class Script(NamedTuple):
 def parse(text: str, depth: int = 0) -> Script:
     if patch := _patch(text):
         return Script([(PATCH_COMMANDS[0],)], [], True, patch)
-    source = text.encode()
+    source = text.encode(errors="replace")
     root = Parser(_bash()).parse(source).root_node
     nodes = list(_walk(root))
     commands = [_words(node) for node in nodes if node.type == "command"]

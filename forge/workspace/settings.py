@@ -30,6 +30,8 @@ def _describe(problem: ErrorDetails) -> str:
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
     if problem["type"] == "missing":
         return f"the key '{key}' is missing. Add it."
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key '{key}'. Remove it."
     # The value itself is never echoed: it may be an API key pasted in the wrong place.
     message = problem["msg"].removeprefix("Value error, ")
     return f"{key}: {message}" if key else message

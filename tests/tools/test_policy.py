@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from forge import Caller, Decision, ForgeEnvironment, ToolSettings
 from forge.tools.policy import judge
 from forge.tools.script import parse
-from tests.project import Project
+from tests.project import BIN, Project
 from tests.refusals import refused
 
 RULES = [
@@ -184,12 +184,17 @@ def test_the_commands(root):
         "matchedRules": [match],
         "decision": "forbidden",
     }
-    assert "No rule settles it" in project.forge("policy", "check", "--", "ls", "-l").stdout
+    assert "No rule settles it" in project.forge("policy", "check", "--", "ls", "-l", "caf\udce9").stdout
     assert "shell_command" in [
         tool["function"]["name"] for tool in project.json("tool", "list", "--format", "openai")["tools"]
     ]
     shown = project.forge("tool", "call", "Bash", json.dumps({"command": "printf '\\033[2Jhi'"})).stdout
     assert shown.endswith("Output:\n\\x1b[2Jhi\n")
+    waiting = json.dumps({"cmd": "sleep 600", "yield_time_ms": 0}).encode("utf-16")
+    done = subprocess.run(
+        [BIN / "forge", "tool", "call", "exec_command", "-"], cwd=root, input=waiting, capture_output=True
+    )
+    assert done.returncode == 0 and b"has been ended" in done.stderr
     refusal = project.json("tool", "call", "Bash", '{"command": "rm -rf suites"}', status=1)
     assert refusal["is_error"] and "nobody to ask" in refusal["content"]
     project.forge("tool", "call", "Bash", '{"command": "ls"}', status=3, env={"FORGE_SANDBOX": "seatbelt"})

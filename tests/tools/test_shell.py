@@ -80,7 +80,7 @@ def test_the_boundary_holds_for_commands(call, root):
         == "text,label\nthing,red\n?? config\n"
     )
     assert call("shell_command", command="true", workdir="out").code == "permission_denied"
-    assert call("shell_command", command="true", dangerously_disable_sandbox=True).code == "validation"
+    assert "unknown key" in call("shell_command", command="true", dangerously_disable_sandbox=True).content
 
 
 def test_asking_for_more_grants_nothing_until_a_person_agrees(call, host, root):
@@ -98,6 +98,8 @@ def test_asking_for_more_grants_nothing_until_a_person_agrees(call, host, root):
     assert output(call, **outside) == output(call, f"cat {secret}", **reading) == "outside the workspace\n"
     assert call("shell_command", command=f"echo x > {secret}", **reading).is_error
     assert call("shell_command", command=f"cat {secret}").is_error
+    unborn = {"file_system": {"write": ["../outside/new"]}}
+    assert "Ask for the folder" in call("Bash", command="true", **more, additional_permissions=unborn).content
     config = {"file_system": {"write": [".pulsing/forge.toml"]}}
     assert call("shell_command", command="true", **more, additional_permissions=config).code == "permission_denied"
     assert "forbidden" in call("shell_command", **{**outside, "command": "true && sudo id"}).content
@@ -174,6 +176,16 @@ def test_the_host_answers_the_session_tools(call, host):
     question = {"id": "colour", "question": "Which?", "options": [{"label": "red"}, {"label": "blue"}]}
     assert call("request_user_input", questions=[question]).content == '{"answers": {"colour": {"answers": ["blue"]}}}'
     assert call("request_user_input", questions=[question, question]).code == "validation"
+
+
+def test_commands_get_the_certificates_and_the_release_file_that_pip_needs(root, backend, monkeypatch):
+    system = "/etc/ssl/certs/ca-certificates.crt"
+    monkeypatch.setenv("SSL_CERT_FILE", system)
+    monkeypatch.setenv("CURL_CA_BUNDLE", str(root.parent / "outside/secret"))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(root / "editable.pem"))
+    with in_process(root, backend, None) as call:
+        assert output(call, "echo $SSL_CERT_FILE $CURL_CA_BUNDLE $REQUESTS_CA_BUNDLE") == f"{system}\n"
+        output(call, "test ! -e /etc/debian_version || cat /etc/debian_version")
 
 
 @pytest.mark.parametrize(
