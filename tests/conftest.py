@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from forge.sandbox import survey
 from tests.mock_model import MockModel
 from tests.project import Project
 
@@ -26,6 +27,19 @@ def _own_environment(monkeypatch):
         own = name.startswith(("FORGE_TEST_", "FORGE_REQUIRE_"))
         if name.startswith(("FORGE_", "GITHUB_", "OPENAI_", "ANTHROPIC_")) and not own:
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def sandboxes():
+    return survey()
+
+
+@pytest.fixture(params=["bwrap", "restricted"])
+def each_sandbox(request, monkeypatch, sandboxes):
+    if (reason := sandboxes[request.param]) and not os.environ.get("FORGE_REQUIRE_SANDBOXES"):
+        pytest.skip(reason)
+    monkeypatch.setenv("FORGE_SANDBOX", request.param)
+    return request.param
 
 
 @pytest.fixture

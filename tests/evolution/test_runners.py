@@ -6,26 +6,12 @@ import sys
 
 import pytest
 
-from forge.sandbox import survey
 from tests.mock_model import Answer
 from tests.project import SCORER
 from tests.refusals import refused
 
 LAST_WORD = 'def answer(case):\n    return case["text"].split()[-1]\n'
 FUNCTION = 'type = "python"\nfunction = "app/main.py:answer"\n'
-
-
-@pytest.fixture(scope="module")
-def sandboxes():
-    return survey()
-
-
-@pytest.fixture(params=["bwrap", "restricted"])
-def each_sandbox(request, monkeypatch, sandboxes):
-    if (reason := sandboxes[request.param]) and not os.environ.get("FORGE_REQUIRE_SANDBOXES"):
-        pytest.skip(reason)
-    monkeypatch.setenv("FORGE_SANDBOX", request.param)
-    return request.param
 
 
 def create(project, code=LAST_WORD, *, runner=FUNCTION, files=(), count=3, **setup):

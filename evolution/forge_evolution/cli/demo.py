@@ -9,9 +9,10 @@ from typing import Annotated, Any
 import typer
 
 from forge.cli.shell import NO, Json, new_app
-from forge.cli.terminal import emit, say, styled
+from forge.cli.terminal import emit, say, show_next, styled
 from forge.protocol.errors import Code, ForgeError
-from forge_evolution import demo as starter
+from forge_evolution import demo as examples
+from forge_evolution.candidates import create_command
 from forge_evolution.cli.candidate import show_created
 from forge_evolution.cli.progress import progress
 from forge_evolution.cli.promote import show_promoted
@@ -34,6 +35,7 @@ _CHANGES = (
 @app.command()
 def demo(
     folder: Annotated[Path | None, typer.Argument(metavar="DIR", help="A new folder. By default, forge-demo.")] = None,
+    starter: Annotated[examples.Starter | None, typer.Option(help="Only set up a target of this kind.")] = None,
     model: Annotated[str | None, typer.Option(help="Ask this model instead of replaying recorded replies.")] = None,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server.")] = None,
     api_key_env: Annotated[str | None, typer.Option(metavar="NAME", help="The variable that holds the key.")] = None,
@@ -43,7 +45,10 @@ def demo(
     if not model and (base_url or api_key_env):
         raise ForgeError(Code.VALIDATION, "A live run needs the model's name too.", hint="Add --model NAME.")
     given = {"model": model, "base_url": base_url, "api_key_env": api_key_env}
-    folder = starter.create(folder, {key: value for key, value in given.items() if value} if model else None)
+    live = {key: value for key, value in given.items() if value} if model else None
+    if starter:
+        return _start(*examples.create_starter(folder, starter, live), json)
+    folder = examples.create(folder, live)
     with redirect_stdout(sys.stderr if json else sys.stdout):
         result = _play(folder, model)
     if json:
@@ -51,10 +56,22 @@ def demo(
     return 0 if result["verified"] else NO
 
 
+def _start(folder: Path, target: str, json: bool) -> int:
+    version = Controller(folder).init().registered[target]
+    if json:
+        emit({"folder": str(folder.resolve()), "target": target, "content_hash": version})
+    else:
+        say(f"A workspace in {folder}, where version {short(version)} of '{target}' is active. To change it:")
+        say(f"cd {shlex.quote(str(folder))}")
+        say(f"cp {examples.version_file(target, 'better')} {examples.EXAMPLES[target].path}")
+        show_next(create_command(target))
+    return 0
+
+
 def _play(folder: Path, model: str | None) -> dict[str, Any]:
     controller = Controller(folder, actor="demo")
     say(f"A workspace in {folder}: support tickets, written and labelled by a model, to be sent to the right queue.")
-    say(f"Replies come live from {model}." if model else f"Replies were recorded from {starter.RECORDED_MODEL}.")
+    say(f"Replies come live from {model}." if model else f"Replies were recorded from {examples.RECORDED_MODEL}.")
     _command("init")
     for name, version in controller.init().registered.items():
         say(f"Registered '{name}' at version {short(version)}")
@@ -68,7 +85,7 @@ def _play(folder: Path, model: str | None) -> dict[str, Any]:
     audit = controller.verify()
     show_audit(audit)
     _heading("Your turn")
-    say(f"cd {shlex.quote(str(folder))}, edit {starter.FILES['routing']}, and follow `forge status`.")
+    say(f"cd {shlex.quote(str(folder))}, edit {examples.EXAMPLES['routing'].path}, and follow `forge status`.")
     return {
         "folder": str(controller.workspace.root),
         "steps": steps,
@@ -79,8 +96,8 @@ def _play(folder: Path, model: str | None) -> dict[str, Any]:
 
 def _release(controller: Controller, number: int, target: str, version: str, goal: str, title: str) -> dict[str, Any]:
     _heading(f"{number}. {title}")
-    say(styled(f"$ cp {starter.version_file(target, version)} {starter.FILES[target]}", "cyan", bold=False))
-    starter.use_version(controller.workspace.root, target, version)
+    say(styled(f"$ cp {examples.version_file(target, version)} {examples.EXAMPLES[target].path}", "cyan", bold=False))
+    examples.use_version(controller.workspace.root, target, version)
     _command("candidate", "create", target, "--goal", goal)
     state = controller.create_candidate(target, goal)
     show_created(state)

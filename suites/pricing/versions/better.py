@@ -1,0 +1,12 @@
+"""Prices, in cents."""
+
+
+def discounted(cents, percent):
+    if not 0 <= percent <= 100:
+        raise ValueError("a discount is from 0 to 100 percent")
+    return cents * (100 - percent) // 100
+
+
+def split(cents, parts):
+    share, left = divmod(cents, parts)
+    return [share + 1] * left + [share] * (parts - left)
