@@ -4,6 +4,10 @@
 lazy from forge.environment import ForgeEnvironment
 lazy from forge.protocol.errors import ForgeError
 lazy from forge.protocol.tools import Approval, ApprovalRequest, Caller, Capability, Decision, Notification, ToolResult
+lazy from forge.session.agent import ForgeAgent
+lazy from forge.session.client import ForgeClient
+lazy from forge.session.home import Adapters
+lazy from forge.session.local import LocalForgeClient
 lazy from forge.tools.cancellation import Cancellation
 lazy from forge.tools.executor import Arguments, ToolCallContext, ToolExecutor
 lazy from forge.tools.runtime import LocalToolRuntime
@@ -14,6 +18,7 @@ lazy from forge.workspace.tool_settings import ToolSettings
 
 __version__ = "0.1.0"
 __all__ = [
+    "Adapters",
     "Approval",
     "ApprovalRequest",
     "Arguments",
@@ -21,8 +26,11 @@ __all__ = [
     "Cancellation",
     "Capability",
     "Decision",
+    "ForgeAgent",
+    "ForgeClient",
     "ForgeEnvironment",
     "ForgeError",
+    "LocalForgeClient",
     "LocalToolRuntime",
     "LocalToolSession",
     "Notification",

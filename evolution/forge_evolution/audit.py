@@ -21,6 +21,7 @@ from forge_evolution.ledger import Ledger, SnapshotStore
 from forge_evolution.projections import ATTEMPTS, CANDIDATES, PROJECTIONS, TARGET_KINDS, TARGETS, Projection
 from forge_evolution.records import Attempts, CandidateState, TargetState
 from forge_evolution.report import Report
+lazy from forge.session import upkeep
 lazy from forge.workspace import revisions
 
 _STATE_FOLDERS = tuple(f"{projection.folder}/" for projection in PROJECTIONS)
@@ -32,6 +33,7 @@ class Audit(Record):
     head: str
     problems: list[str]
     revisions: int = 0
+    sessions: int = 0
 
 
 def log(context: Context, target: str | None = None) -> Iterator[dict[str, Any]]:
@@ -52,6 +54,7 @@ def verify(context: Context, anchor: str | None = None) -> Audit:
         raise ForgeError(Code.VALIDATION, "The anchor is not a hash.", hint=hint)
 
     history = revisions.Workspace.around(context.folder)
+    sessions, damaged = upkeep.verify(Workspace(history.root).store_path)
     problems = history.verify()
     if anchor is None and not Workspace.find(context.folder) and (problems or history.find("latest")):
         # Revisions need no targets, and so no ledger.
@@ -59,8 +62,8 @@ def verify(context: Context, anchor: str | None = None) -> Audit:
     else:
         found = examine(lambda: Ledger(context.store, shelf=context.shelf), anchor=anchor)
     kept = 0 if problems else len(history.history().revisions)
-    problems = found.problems + problems
-    return found.model_copy(update={"ok": not problems, "problems": problems, "revisions": kept})
+    problems = found.problems + problems + damaged
+    return found.model_copy(update={"ok": not problems, "problems": problems, "revisions": kept, "sessions": sessions})
 
 
 def examine(

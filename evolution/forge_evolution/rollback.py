@@ -11,6 +11,7 @@ from forge_evolution.projections import TARGETS
 from forge_evolution.publishing import in_force
 from forge_evolution.records import TargetState, short
 from forge_evolution.switching import Switch
+lazy from forge.session import upkeep
 
 
 def rollback(
@@ -61,8 +62,11 @@ def withdraw(
         raise degraded(target, error.message, "Repair the store, or choose another version with --to.") from None
 
     automatic = guarded is not None
-    # Forge has no running Sessions to cancel, so none is affected.
-    facts = {"from": active.content_hash, "to": destination.content_hash, "reason": reason, "affected_sessions": []}
+    kept = state.releases[: len(state.releases) - steps]
+    dropped = {one.content_hash for one in state.releases} - {one.content_hash for one in kept}
+    sessions = upkeep.using(workspace, target, dropped)
+    ends = {"from": active.content_hash, "to": destination.content_hash}
+    facts = {**ends, "reason": reason, "affected_sessions": sessions}
     if steps:
         transaction.emit(
             "candidate.rolled_back", target, active.candidate_id, steps=steps, automatic=automatic, **facts
@@ -77,6 +81,7 @@ def withdraw(
         content_hash=destination.content_hash,
         previous=unfinished or active.content_hash,
         automatic=automatic,
+        affected_sessions=sessions,
         revert=None if workspace.store_path == workspace.root / LOCAL_STORE else revert_command(target),
     )
     delivery = in_force(workspace, state)

@@ -15,12 +15,15 @@ from forge.protocol.files import Files, content_hash
 from forge.protocol.records import Record
 from forge.store.disk import replace_file
 from forge.store.repository import Store, storage_errors
+from forge.workspace.layout import Workspace
 from forge.workspace.restore import Followed, follow
 from forge.workspace.sources import read_folder
 from forge_evolution.ledger import Transaction
 from forge_evolution.publishing import announce
 from forge_evolution.records import Delivery
 from forge_evolution.remote import is_shared
+lazy from forge.session import upkeep
+lazy from forge.session.pins import withdrawal
 
 FORMAT = 1
 
@@ -34,6 +37,8 @@ class Switch(Record):
     automatic: bool = False
     revert: str | None = None
     """How to take a withdrawn version off a branch."""
+    affected_sessions: list[str] = Field(default_factory=list)
+    """Those that used a withdrawn version, and were cancelled."""
     published: str | None = None
     unpublished: str | None = None
     """Why applications could not be told."""
@@ -105,6 +110,8 @@ def degrade(transaction: Transaction, target: str, reason: str, withdrawn: str |
 
 def _finish(transaction: Transaction, intent: Intent) -> Switch:
     switch, root = publish(transaction, intent.switch, intent.delivery), Path(intent.root)
+    if switch.affected_sessions:
+        upkeep.withdraw(Workspace(root), switch.affected_sessions, withdrawal(switch.target, switch.previous))
     try:
         new = transaction.revisions.get(switch.content_hash)
         switch = switch.model_copy(update={"files": follow(root, _outgoing(transaction, root, switch), new)})

@@ -17,9 +17,12 @@ class Version(Record):
     minor: int = 0
 
 
+CURRENT = Version.model_construct()
+
+
 class Event(Record):
     protocol: Literal["forge.event"] = "forge.event"
-    version: Version = Field(default_factory=Version)
+    version: Version = Field(default_factory=lambda: CURRENT)
     event_id: str
     seq: int
     occurred_at: str

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from forge.protocol.canonical import canonical
 from forge.protocol.errors import Code, ForgeError
-from forge.protocol.events import Event, parse_event, require_format
+from forge.protocol.events import MAJOR, Event, parse_event, require_format
 from forge.store import chain
-from forge.store.repository import storage_errors
-from forge.store.tree import Tree
+lazy from forge.store.repository import storage_errors
+lazy from forge.store.tree import Tree
 
 FORMAT = 1
 HEAD = "head.json"
@@ -74,6 +74,11 @@ class EventStore:
 
 
 def parse_line(line: bytes) -> Event:
+    try:
+        if (event := Event.model_validate_json(line)).version.major == MAJOR:
+            return event
+    except ValueError:
+        pass  # The slower way below takes lone surrogates too, and says what is wrong.
     with storage_errors("read an event of the log"):
         return parse_event(json.loads(line))
 

@@ -1,8 +1,10 @@
 """What a tool is, and what it is given for one call."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cache
 from inspect import isawaitable
 from threading import Event, Thread
 from time import time
@@ -60,8 +62,8 @@ class ToolCallContext:
     """Chosen on first use, so that the file tools work on a machine that has none."""
     session: ToolSession
     cancellation: Cancellation
-    approve: Callable[[Need], None]
-    """Returns once the need is granted, and raises if it is not."""
+    approve: Callable[[Need | None], None]
+    """Returns once the need, if any, is granted and the host knows that the tool starts. Raises if it may not."""
     sink: Sink | None = None
     loop: asyncio.AbstractEventLoop | None = None
 
@@ -124,7 +126,7 @@ class ToolExecutor[Parsed](ABC):
     arguments: type[Parsed]
     """An `Arguments` model, unless `schema` and `parse` are overridden."""
     asks_for_itself = False
-    """Whether `run` decides on approval even when the workspace wants every change approved."""
+    """Whether `run` decides what needs approval. It must then call `context.approve`, with None if nothing does."""
 
     @abstractmethod
     def run(self, arguments: Parsed, context: ToolCallContext) -> ToolResult:
@@ -132,7 +134,7 @@ class ToolExecutor[Parsed](ABC):
 
     def schema(self) -> ToolSchema:
         assert issubclass(self.arguments, BaseModel)
-        parameters = self.arguments.model_json_schema(schema_generator=_PlainSchema)
+        parameters = json.loads(_schema_text(self.arguments))
         return ToolSchema(name=self.name, description=self.description, parameters=parameters)
 
     def parse(self, arguments: dict[str, Any]) -> Parsed:
@@ -141,6 +143,12 @@ class ToolExecutor[Parsed](ABC):
 
     def stop(self) -> None:  # noqa: B027
         """Ends whatever earlier calls left running. The tool may be called again."""
+
+
+@cache
+def _schema_text(arguments: type[BaseModel]) -> str:
+    """An agent asks at every step. As text, so that no caller can change another's copy."""
+    return json.dumps(arguments.model_json_schema(schema_generator=_PlainSchema))
 
 
 class _PlainSchema(GenerateJsonSchema):

@@ -87,8 +87,10 @@ class LocalToolRuntime:
         """A failure of any kind is an error result. `sink` must not block, and may be called from other threads."""
         stop, ground = Cancellation(), self.ground
 
-        def approve(need: Need) -> None:
-            self.gate.require(need, _parsed(arguments), context)
+        def approve(need: Need | None) -> None:
+            if need:
+                self.gate.require(need, _parsed(arguments), context)
+            context.session.tool_starting()
 
         context = ToolCallContext(
             name, caller, ground.boundary, ground.sandbox, session or self.session, stop, approve, sink, loop
@@ -163,10 +165,10 @@ class LocalToolRuntime:
         def run() -> ToolResult:
             tool = self._admit(context.tool)
             parsed = tool.parse(_parsed(arguments))
-            if self.ground.settings.approvals == "always" and not (
-                tool.asks_for_itself or tool.capability in _HARMLESS
-            ):
-                context.approve(Need(tool.capability, "every change is asked about", (f"cwd:{context.cwd}",)))
+            if not tool.asks_for_itself:
+                asks = self.ground.settings.approvals == "always" and tool.capability not in _HARMLESS
+                need = Need(tool.capability, "every change is asked about", (f"cwd:{context.cwd}",))
+                context.approve(need if asks else None)
             context.cancellation.check()
             return tool.run(parsed, context)
 

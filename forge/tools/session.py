@@ -34,6 +34,9 @@ class ToolSession:
     def record_approval(self, approval: Approval) -> None:
         """Called before the decision takes effect. If it raises, the call does not go ahead."""
 
+    def tool_starting(self) -> None:
+        """Called after any approval and before the tool acts, at least once. If it raises, the tool does not act."""
+
 
 class NullToolSession(ToolSession):
     """Shell and files only."""

@@ -136,7 +136,7 @@ def _await(link: Link, number: str, inbox: SimpleQueue[Frame], context: ToolCall
         elif context and "need" in frame:
             error = None
             try:
-                context.approve(Need(**frame["need"]))
+                context.approve(frame["need"] and Need(**frame["need"]))
             except ForgeError as refusal:
                 error = refusal.to_json()
             link.send({"op": "decided", "id": number, "error": error})

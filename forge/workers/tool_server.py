@@ -90,8 +90,8 @@ class ToolServer:
         if frame["op"] != "call":
             raise ForgeError(Code.UNSUPPORTED_VERSION, f"This worker does not know '{frame['op']}'.", origin="worker")
 
-        def approve(need: Need) -> None:
-            self._send({"id": frame["id"], "need": vars(need)})
+        def approve(need: Need | None) -> None:
+            self._send({"id": frame["id"], "need": need and vars(need)})
             error = call.decisions.get()
             call.cancellation.check()
             if error:

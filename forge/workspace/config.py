@@ -10,6 +10,7 @@ from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.files import is_confined
 from forge.protocol.provider import ProviderConfig
 from forge.protocol.records import Settings
+from forge.protocol.session_policy import AgentSettings
 from forge.workspace.tool_settings import ToolSettings
 
 CONFIG_FILE = ".pulsing/forge.toml"
@@ -55,6 +56,7 @@ class Config(Settings):
     targets: dict[Annotated[str, AfterValidator(target_name)], TargetConfig] = Field(default_factory=dict)
     providers: dict[str, ProviderConfig] = Field(default_factory=dict)
     tools: ToolSettings = Field(default_factory=ToolSettings)
+    agent: AgentSettings = Field(default_factory=AgentSettings)
 
     def target(self, name: str) -> TargetConfig:
         if name not in self.targets:

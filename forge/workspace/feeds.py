@@ -22,14 +22,14 @@ Feed = Callable[[], tuple[Pointer, Files] | None]
 def open_feed(target: str, source: str | None) -> tuple[Feed, bool]:
     """Also says whether it is on this machine."""
     if source is None:
-        return _StoreFeed(target, Workspace.open(Path())), True
+        return StoreFeed(target, Workspace.open(Path())), True
     place = Place(source)
     for pointer in (published_pointer(target), exported_pointer(target)):
         if place.read(pointer) is not None:
             return _PlaceFeed(target, place, pointer), place.is_local
     folder = Path(place.url.removeprefix("file://"))
     if place.is_local and (folder / CONFIG_FILE).is_file():
-        return _StoreFeed(target, Workspace(folder)), True
+        return StoreFeed(target, Workspace(folder)), True
     raise ForgeError(
         Code.VALIDATION,
         f"{place.url} holds no active version of '{target}'.",
@@ -56,7 +56,7 @@ class _PlaceFeed:
         return pointer, files
 
 
-class _StoreFeed:
+class StoreFeed:
     def __init__(self, target: str, workspace: Workspace) -> None:
 
         if not workspace.store_path.exists():

@@ -31,5 +31,7 @@ def rollback(
 def show_rolled_back(switch: Switch) -> None:
     say(styled("Rolled back.", "green"))
     show_switch(switch)
+    if switch.affected_sessions:
+        say(f"Cancelled and closed the Sessions that used it: {', '.join(switch.affected_sessions)}")
     if switch.revert:
         say(f"If your main branch holds the withdrawn text, revert it: {switch.revert}")

@@ -32,5 +32,7 @@ def show_audit(found: Audit) -> None:
         say(styled("Damaged: ", "red"), problem)
     if found.ok and found.revisions:
         say(styled("Verified", "green"), f" {counted(found.revisions, 'workspace revision')}.")
+    if found.ok and found.sessions:
+        say(styled("Verified", "green"), f" {counted(found.sessions, 'Session')}.")
     if found.ok and (found.events or not found.revisions):
         say(styled("Verified", "green"), f" {counted(found.events, 'event')}. The last has the hash {found.head}")

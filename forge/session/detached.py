@@ -1,0 +1,87 @@
+"""Turns that outlive the terminal: a process of their own runs them, and ends when it has none left."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+from forge.protocol.errors import Code, ForgeError
+from forge.protocol.session_commands import MAX_COMMAND_BYTES, Command, Receipt
+from forge.session import doorway
+from forge.session.local import LocalForgeClient
+
+_STARTS_WORK = ("StartTurn", "ResolveApproval", "ProvideInput")
+
+
+class DetachedForgeClient(LocalForgeClient):
+    """Closing it, or the death of this process, stops nothing."""
+
+    def __init__(self, root: str | os.PathLike[str] = ".") -> None:
+        super().__init__(root)
+        self._host: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._talking = asyncio.Lock()
+
+    async def start_host(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Calling it early lets the host load while a person types."""
+        if self._host is None or self._host[0].at_eof():
+            self._hang_up()
+            ours, theirs = socket.socketpair()
+            with theirs:
+                # -P, or a forge/ folder that an agent wrote into the workspace would be imported.
+                argv = [sys.executable, "-P", "-m", __name__, str(self.home.root)]
+                line, quiet = theirs.fileno(), subprocess.DEVNULL
+                host = subprocess.Popen(argv, stdin=line, stdout=quiet, stderr=quiet, start_new_session=True)
+            threading.Thread(target=host.wait, daemon=True).start()
+            self._host = await asyncio.open_connection(sock=ours, limit=MAX_COMMAND_BYTES)
+        return self._host
+
+    async def execute(self, command: Command) -> Receipt:
+        if command.kind not in _STARTS_WORK:
+            return await super().execute(command)
+        if receipt := await doorway.forward(self.home.folder(command.session_id), command):
+            return receipt
+        async with self._talking:
+            reader, writer = await self.start_host()
+            line = b""
+            try:
+                with suppress(OSError):
+                    writer.write(command.to_bytes() + b"\n")
+                    line = await reader.readline()
+            finally:
+                if not line:  # or its answer would be taken for the next command's
+                    self._hang_up()
+        if receipt := doorway.read_reply(line):
+            return receipt
+        hint = "Send the command again with the same id."
+        raise ForgeError(Code.WORKER_LOST, "The process that runs Turns ended unexpectedly.", hint=hint, retryable=True)
+
+    async def close(self) -> None:
+        self._hang_up()
+        await super().close()
+
+    def _hang_up(self) -> None:
+        if self._host:
+            self._host[1].close()
+            self._host = None
+
+
+async def _serve(root: str) -> None:
+    import forge.session.turn  # noqa: F401  (loaded while nobody waits)
+
+    if task := asyncio.current_task():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=os.dup(0)), limit=MAX_COMMAND_BYTES)
+    async with LocalForgeClient(root) as client:
+        with suppress(OSError):
+            while (line := await reader.readline()).endswith(b"\n"):
+                writer.write(await doorway.reply_to(line, client.execute))
+        writer.close()
+        await client.wait_idle()
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve(sys.argv[1]))

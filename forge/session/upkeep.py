@@ -1,0 +1,66 @@
+"""Every Session of a store at once, in all of its worktrees: for a rollback, and for `forge verify`."""
+
+import asyncio
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from forge.protocol.errors import ForgeError
+from forge.protocol.session_state import Session, SessionStatus
+from forge.session.folder import SessionFolder, session_ids
+from forge.workspace.layout import Workspace
+lazy from forge.session.local import LocalForgeClient
+
+
+def using(workspace: Workspace, target: str, versions: Collection[str]) -> list[str]:
+    """The open Sessions that pin one of these versions."""
+    return sorted(
+        session.session_id
+        for session in _open_sessions(workspace.store_path)
+        if any(pin.target == target and pin.content_hash in versions for pin in session.pins)
+    )
+
+
+def withdraw(workspace: Workspace, named: Collection[str], reason: str) -> None:
+    """Cancels and closes them. One that cannot be reached stops by itself, before its next model call or tool call."""
+
+    async def close(session: Session) -> None:
+        # A checkout may have been moved since, or a worktree removed.
+        for root in (workspace.root, session.workspace):
+            with suppress(ForgeError, OSError, TimeoutError):
+                async with LocalForgeClient(root) as client, asyncio.timeout(10):
+                    await client.close_session(session.session_id, reason=reason, cancel=True)
+                    await client.stop_turn(session.session_id)
+                return
+
+    async def close_all() -> None:
+        await asyncio.gather(*(close(one) for one in _open_sessions(workspace.store_path) if one.session_id in named))
+
+    if named:
+        # The caller's thread may have an event loop of its own.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, close_all()).result()
+
+
+def verify(store: Path) -> tuple[int, list[str]]:
+    """How many Sessions there are, and what is wrong with them."""
+    folders, problems = list(_folders(store)), []
+    for folder in folders:
+        try:
+            folder.verify()
+        except ForgeError as error:
+            problems.append(error.message)
+    return len(folders), problems
+
+
+def _open_sessions(store: Path) -> Iterator[Session]:
+    for folder in _folders(store):
+        # A damaged Session takes no Turn.
+        with suppress(ForgeError):
+            if (session := folder.snapshot(folder.replay()).session).status is not SessionStatus.CLOSED:
+                yield session
+
+
+def _folders(store: Path) -> Iterator[SessionFolder]:
+    return (SessionFolder(lane, name) for lane in sorted(store.glob("sessions*")) for name in session_ids(lane))
