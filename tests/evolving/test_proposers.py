@@ -64,7 +64,6 @@ def test_gepa_rewrites_the_text_that_a_program_reads(project):
     ("reply", "said"),
     [
         (Answer("Bad key.", status=401), "The reflection model failed"),
-        (Answer(" "), "was empty"),
         (Answer("Copy the", finish="length"), "max_tokens"),
         (Answer("Copy the last word of {{ text }}, which is {{ label }}."), "adds the variable 'label'"),
     ],
@@ -76,6 +75,15 @@ def test_a_dead_reflection_model_is_an_error_and_does_not_use_up_the_budget(proj
         project.api().evolve("triage", Plan(1000))
     assert len(model.requests) < 20
     assert project.kinds() == ["target.registered"]
+
+
+def test_empty_reflections_are_asked_for_again_once_the_model_is_repaired(project, model):
+    create(project, train=8)
+    model.answer = reflecting(Answer(""))
+    with refused(Code.PROVIDER_ERROR, "was empty"):
+        project.api().evolve("triage", Plan(200))
+    model.answer = world.answer
+    assert project.api().evolve("triage", Plan(200)).promotion
 
 
 def test_without_gepa_the_error_says_how_to_get_it(project, model, monkeypatch):

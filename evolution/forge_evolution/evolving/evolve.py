@@ -1,7 +1,6 @@
 """One run of `forge evolve`: search, freeze the result, prove it, and promote it where the policy allows."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from forge.protocol.canonical import digest_of
@@ -88,7 +87,13 @@ def evolve(
         if not (saved and state):
             proof = require_attempt(context.ledger(), run.gate)
             saved = saved or kept.start(run.question, proof.attempt if plan.seed is None else plan.seed)
-            files, gain = run.search(saved, kept.tally)
+            try:
+                files, gain = run.search(saved, kept.tally)
+            except ForgeError as error:
+                # Resuming would only replay the replies that were of no use.
+                if error.details.get("resumable") is False:
+                    kept.finish()
+                raise
             if reason := run.why_not_worth_proving(files):
                 kept.finish()
                 return run.result(kept.tally, Verdict.INCONCLUSIVE, f"{reason} No attempt was spent.", train=gain)
@@ -154,12 +159,14 @@ class _Run:
             f"{counted(search.most_calls, 'call')}, with {kept:,} kept for the proof."
         )
         best = self._baseline
-        with suppress(OutOfCalls):
+        try:
             for files in self._proposer.propose(search):
                 if flaw := search.flaw(files):
                     self._say(f"A proposal was dropped. {flaw}")
                 else:
                     best = files
+        except OutOfCalls:
+            self._say("The search has used its calls.")
         return best, None if best == self._baseline else search.gain(best)
 
     def why_not_worth_proving(self, files: Files) -> str | None:

@@ -57,13 +57,13 @@ class FewShot:
             examples = scoring[:cases]
             scores = {content_hash(files): search.score(files, examples) for files in versions}
             versions.sort(key=lambda files: -scores[content_hash(files)])
-            best = scores[content_hash(versions[0])]
+            best, usual = scores[content_hash(versions[0])], search.score(search.baseline, examples)
             search.say(
-                f"The best of {counted(len(versions), 'set')} of examples scores {best:.1%} on {len(examples)} cases."
+                f"The best of {counted(len(versions), 'set')} of examples scores {best:.1%} "
+                f"on {counted(len(examples), 'case')}, against {usual:.1%}."
             )
+            yield versions[0] if best > usual else search.baseline
             if len(versions) <= 2:
-                if best > search.score(search.baseline, examples):
-                    yield versions[0]
                 return
             versions, cases = versions[: (len(versions) + 1) // 2], 2 * cases
 

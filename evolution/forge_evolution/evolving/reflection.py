@@ -70,6 +70,7 @@ class Gepa:
                 f"The reflection model gave no usable text in {counted(len(adapter.unusable), 'call')}. "
                 f"{adapter.unusable[-1]}",
                 "Name a stronger one with --provider, or use --proposer few-shot.",
+                resumable=False,
             )
         if adapter.best != adapter.texts:
             yield adapter.files(adapter.best)

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files, content_hash
 from forge.protocol.records import Record
-from forge.providers import Models, Reply
+from forge.providers import Models, Reply, Usage
 from forge.workers.confinement import blotted
 from forge_evolution.evolving import templates
 from forge_evolution.evolving.checkpoint import Tally
@@ -34,7 +34,7 @@ class Proposer(Protocol):
         """Goes on record with the Candidate."""
 
     def propose(self, search: Search) -> Iterator[Files]:
-        """Yields ever better versions of the target. The last one is proved, also if OutOfCalls ends the search."""
+        """Yields its best version so far, as it goes. The last one is proved, also if OutOfCalls ends the search."""
 
 
 class Outcome(NamedTuple):
@@ -78,6 +78,7 @@ class Search:
         self._train, self._job, self._model, self._tally = train, job, model, tally
         self._known: dict[str, dict[str, Outcome]] = {}
         self._counted = 0
+        self._dollars = 0.0
 
     @property
     def calls_left(self) -> int:
@@ -157,7 +158,7 @@ class Search:
         with self._spending():
             async with engine.open_models(job) as (bench, models):
                 yield bench, models, self._model.name, self.seed * 2**32 + self._counted
-                self._counted += models.usage.calls + models.usage.cached
+                self._count(models.usage)
 
     def _run(self, files: Files, examples: Sequence[Example]) -> list[Outcome]:
         known = self._known.setdefault(content_hash(files), {})
@@ -166,9 +167,8 @@ class Search:
             judge.table = judge.table._replace(cases=[self._train.cases[case] for case in new])
             with self._spending():
                 results, usage = engine.sample(self._metered(judge=judge, candidate=files))
-            asked = usage.calls + usage.cached
-            self._counted += max(asked, len(new))
-            self.calls_per_case = max(self.calls_per_case, math.ceil(asked / len(new)))
+            self._count(usage, least=len(new))
+            self.calls_per_case = max(self.calls_per_case, math.ceil((usage.calls + usage.cached) / len(new)))
             secrets = {name: os.environ.get(name, "") for name in judge.granted("env")}
             for case, (output, scores) in zip(new, results, strict=True):
                 notes = {name: blotted(note, secrets) for name, note in scores.notes.items()}
@@ -176,8 +176,13 @@ class Search:
                 known[case] = Outcome(text, scores.values[self._train.metric], scores.values, notes, error)
         return [known[example.id] for example in examples]
 
+    def _count(self, usage: Usage, least: int = 0) -> None:
+        self._counted += max(usage.calls + usage.cached, least)
+        self._dollars += usage.cost or 0
+
     def _metered(self, *, judge: Judge, candidate: Files | None = None) -> Job:
-        options = replace(self._job.options, max_calls=max(0, self.most_calls - self._tally.calls))
+        calls, dollars = max(0, self.most_calls - self._tally.calls), judge.suite.budget.dollars
+        options = replace(self._job.options, max_calls=calls, max_cost=dollars and max(0, dollars - self._dollars))
         return replace(self._job, judge=judge, candidate=candidate or self.baseline, options=options)
 
     @contextmanager
@@ -187,6 +192,9 @@ class Search:
         except ForgeError as error:
             if is_out_of_calls(error):
                 raise OutOfCalls from None
+            if error.details.get("budget") == "dollars" and self._dollars:
+                whole = self._job.judge.suite.budget.dollars
+                error.message = f"Earlier steps took ${self._dollars:.4f} of the budget of ${whole:g}. {error.message}"
             raise
 
 

@@ -30,7 +30,7 @@ def with_messages(files: Files, path: str, new: Sequence[Message]) -> Files:
     elif path.lower().endswith(".json"):
         text = json.dumps(new, indent=2, ensure_ascii=False) + "\n"
     else:
-        text = yaml.safe_dump(list(map(dict, new)), allow_unicode=True, sort_keys=False)
+        text = _yaml(new)
     return with_text(files, path, text)
 
 
@@ -61,6 +61,16 @@ def changed_variables(old: Files, new: Files, prompt: str | None) -> str | None:
         if added := after - before:
             return f"It adds the variable '{min(added)}'."
     return f"It drops the variable '{min(before - after)}'." if before - after else None
+
+
+def _yaml(messages: Sequence[Message]) -> str:
+    """People review the result, so text of several lines is written as a block."""
+
+    class Dumper(yaml.SafeDumper):
+        def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+            return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+    return yaml.dump(list(messages), Dumper=Dumper, allow_unicode=True, sort_keys=False, width=120)
 
 
 def _prompt(files: Files, path: str) -> Prompt:
