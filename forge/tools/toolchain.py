@@ -23,7 +23,7 @@ _MANAGERS = (
 )
 _INHERITED = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION", "RBENV_VERSION", "RUSTUP_TOOLCHAIN", "USER", "TZ")
 _LINKED_PROGRAMS = ("python3", "python", "node", "npm", "go", "java", "ruby", "cargo")
-_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "ssl/cacert.pem")
+_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "ssl/cacert.pem", "share/terminfo")
 _SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/")
 
 

@@ -28,6 +28,14 @@ def test_nothing_changes_outside_the_writable_paths(allowed, changes, folders, n
     assert snapshot(folder) == before
 
 
+def test_a_single_system_file_can_be_read_and_not_changed(allowed, changes, sandbox, folders, monkeypatch):
+    folder = folders / "outside"
+    monkeypatch.setattr(sandbox, "system", (*sandbox.system, str(folder / "file")))
+    before, reading = snapshot(folder), f"assert open('{folder}/file').read() == 'outside'"
+    assert allowed([reading, *changes(folder)]) == [reading]
+    assert snapshot(folder) == before
+
+
 def test_the_same_changes_work_in_a_writable_path(allowed, changes, folders):
     assert allowed(changes(folders / "work")) == changes(folders / "work")
 

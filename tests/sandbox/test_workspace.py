@@ -155,6 +155,23 @@ print(seen)
     assert (done.stdout, state(profile.cwd)) == (b"{''}\n", before)
 
 
+def test_files_open_while_orphans_keep_ending(python):
+    done = python("""
+import os
+if os.fork() == 0:
+    while True:
+        if os.fork() == 0:
+            os.fork()
+            os._exit(0)
+        os.wait()
+for _ in range(500):
+    assert os.open("new", os.O_WRONLY | os.O_CREAT | os.O_EXCL) == 3
+    os.close(3)
+    os.unlink("new")
+""")
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_a_running_command_sees_files_that_are_replaced_from_outside(sandbox, profile):
     with sandbox.spawn(["sh", "-c", "echo ready; read go; cat file .git/file"], profile) as process:
         process.stdout.readline()

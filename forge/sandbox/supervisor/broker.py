@@ -6,6 +6,7 @@ copies the arguments, checks the copy, and makes the call itself.
 
 import errno
 import os
+import signal
 import socket
 import struct
 
@@ -18,6 +19,8 @@ _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 
 
 def answer(listener: int, plan: Plan, gap: Gap | None) -> None:
+    # An orphan may end at any time. Its signal would break off a reply, after the call has been made.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     try:
         request = Request(listener)
         if gap and request.name in PATH_CALLS:
@@ -28,6 +31,8 @@ def answer(listener: int, plan: Plan, gap: Gap | None) -> None:
             request.reply(_make(request, plan))
     except FileNotFoundError, InterruptedError:
         return  # the caller was killed or interrupted, and no longer waits
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
 
 
 def _make(request: Request, plan: Plan) -> int:
