@@ -36,7 +36,7 @@ class Example(NamedTuple):
 EXAMPLES = {
     "triage": Example("prompt", "prompts/triage.yaml", "accuracy", 200, ("tickets.csv",)),
     "routing": Example("workflow", "workflows/routing.toml", "accuracy", 200, ("tickets.csv",)),
-    "changelog": Example("skill", "skills/changelog/SKILL.md", "recorded", 4),
+    "changelog": Example("skill", "skills/changelog/SKILL.md", "recorded", 3),
     "orders": Example("tool_schema", "tools/orders.yaml", "right_call", 10),
     "pricing": Example("code", "src/pricing.py", "tests", 5),
 }

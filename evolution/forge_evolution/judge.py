@@ -282,6 +282,11 @@ class Judge:
         if runner.type == "agent":
             # After the runner's files, so that no case's workspace is there to be read in another.
             self.assignments = Assignments(runner, self.table, self._inputs, self.suite_file, self._starting_files)
+            if train := self.train_file:
+                # Only to freeze the folders that these cases name.
+                table = read_cases(self.files[train].data, train)
+                columns = {column: aliases(column) for column in table.columns}
+                Assignments(runner, table, columns, self.suite_file, self._starting_files)
 
     def _starting_files(self, folder: str, key: str) -> Files:
         place = self._take(folder, key)

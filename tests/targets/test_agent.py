@@ -14,7 +14,8 @@ SKILL = "skills/a/SKILL.md"
 # The least that an agent can be: it does what its skill says.
 SHELL = 'command = ["sh", "agent.sh", "{task}"]\n'
 ASKING = """import json, os, subprocess, sys, urllib.request
-messages = [{"role": "system", "content": open("skills/a/SKILL.md").read()}, {"role": "user", "content": sys.stdin.read()}]
+messages = [{"role": "system", "content": open("skills/a/SKILL.md").read()}]
+messages.append({"role": "user", "content": sys.stdin.read()})
 while True:
     body = json.dumps({"messages": messages}).encode()
     headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
@@ -122,7 +123,8 @@ def sleepers(mark):
 
 def test_a_timeout_ends_all_that_the_agent_started(project):
     create(project, SHELL + "timeout = 1")
-    assert run(project, "setsid sleep 601.25 & sleep 601.25")[1]["a"]["error"] == "timed out after 1 s"
+    _, results = run(project, "setsid sleep 601.25 & sleep 601.25", allow_broken_baseline=True)
+    assert results["a"]["error"] == "timed out after 1 s"
     assert not sleepers("601.25")
 
 

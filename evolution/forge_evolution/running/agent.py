@@ -21,6 +21,9 @@ from forge_evolution.running.settings import TASK
 
 
 class Agent(Protocol):
+    async def admit(self) -> Answer:
+        """Has an error if the agent cannot take the version at all."""
+
     async def work(self, task: str, folder: Path, grant: Grant) -> Answer:
         """Once this ends, in whatever way, none of the agent's processes is left."""
 
@@ -44,6 +47,8 @@ class AgentRunner:
         self.lanes = self._settings.processes or CORES
 
     async def prepare(self, inputs: Sequence[dict[str, Any]]) -> list[Answer]:
+        if (admitted := await self._agent.admit()).error:
+            return [admitted] * len(inputs)
         return [self._with_the_version(self._assignments.of(values)) for values in inputs]
 
     async def run(self, prepared: Any, repeat: int) -> Output:
@@ -85,6 +90,9 @@ class _OutsideAgent:
         if judge.runner_command[0] not in judge.runner_files and Path(argv[0]).is_relative_to(own):
             self._argv[0] = f"./{judge.runner_command[0]}"
         self._sandbox, self._timeout = bench.sandbox, settings.timeout
+
+    async def admit(self) -> Answer:
+        return Answer()
 
     async def work(self, task: str, folder: Path, grant: Grant) -> Answer:
         argv = [task if word == TASK else word for word in self._argv]

@@ -27,6 +27,7 @@ lazy from forge_evolution.running.agent import AgentRunner
 lazy from forge_evolution.running.harness import steering
 lazy from forge_evolution.running.programs import ProgramRunner
 lazy from forge_evolution.running.routes import RoutedRunner
+lazy from forge_evolution.running.session_agent import SessionAgent
 lazy from forge_evolution.running.trusted_tests import TrustedTests
 
 
@@ -179,7 +180,8 @@ async def _runners(
             gateways[provider] = await stack.enter_async_context(Gateway(models, provider, settings.hosts))
         files, gateway = job.files(side), gateways[provider]
         if judge.assignments:
-            return AgentRunner(bench, judge, judge.assignments, files, gateway, side, None)
+            own = SessionAgent(bench, judge, files, models, provider or "") if settings.is_session else None
+            return AgentRunner(bench, judge, judge.assignments, files, gateway, side, own)
         return ProgramRunner(bench, judge, files, gateway, side, job.providers.get(provider or ""))
 
     runners: dict[str, Runner] = {}

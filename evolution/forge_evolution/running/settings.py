@@ -18,7 +18,7 @@ _KEYS_BY_TYPE = {
     "prompt": {"prompt", "tools"} | _MODEL_KEYS,
     "python": {"function"} | _PROGRAM_KEYS,
     "command": {"command"} | _PROGRAM_KEYS,
-    "agent": {"command", "task", "workspace", "steps"} | _PROGRAM_KEYS,
+    "agent": {"command", "task", "workspace", "steps", "allowed_tools"} | _PROGRAM_KEYS,
     "tests": {"command", "tests", "writable", "may_fail"} | _CODE_KEYS,
 }
 _EXAMPLES = {
@@ -44,6 +44,7 @@ class RunnerSettings(Settings):
     task: str = "task"
     workspace: str | None = None
     steps: Annotated[int, Field(gt=0, le=1000)] = 50
+    allowed_tools: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()
     writable: tuple[WorkspacePath, ...] = ()
     may_fail: tuple[str, ...] = ()
@@ -76,6 +77,8 @@ class RunnerSettings(Settings):
             raise ValueError(f"the command must write JUnit XML to {REPORT}, as in --junitxml={REPORT}.")
         if self.type == "agent" and any(TASK in word and word != TASK for word in self.command):
             raise ValueError(f"{TASK} must be a whole word of the command, so that no shell runs a task's text.")
+        if self.command and self.allowed_tools:
+            raise ValueError("'allowed_tools' is for Forge's own agent. Remove it, or remove `command`.")
         if self.is_session and (needless := sorted(self.model_fields_set & {"hosts", "env", *_CODE_KEYS})):
             raise ValueError(f"'{needless[0]}' is for an agent's own `command`. Remove it, or add one.")
         return self
