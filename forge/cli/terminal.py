@@ -35,7 +35,9 @@ def say(*parts: Part, err: bool = False) -> None:
             typer.style(_text(part), fg=part.colour, bold=part.bold) if isinstance(part, Styled) else _text(part)
             for part in parts
         )
-    stream.write(line.encode(stream.encoding, "backslashreplace").decode(stream.encoding) + "\n")
+    # While a progress bar is shown, the stream is rich's proxy, which has no encoding.
+    encoding = stream.encoding or "utf-8"
+    stream.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
 
 
 def table(rows: Sequence[Sequence[Part]], indent: str = "") -> None:

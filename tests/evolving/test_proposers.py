@@ -1,5 +1,7 @@
 import json
+import os
 import sys
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -120,9 +122,18 @@ def test_few_shot_uses_the_models_own_passing_replies_where_the_cases_hold_none(
 def test_a_search_that_finds_nothing_better_spends_no_attempt(project, model):
     model.answer = lambda body: "red"
     create(project)
-    done = project.forge("evolve", "triage", "--max-calls", 120, "--proposer", "few-shot", status=1)
-    assert "No attempt was spent" in done.stdout
-    assert "20 attempts left" in done.stdout
+    screen, terminal = os.openpty()
+    process = project.start("evolve", "triage", "--max-calls", 120, "--proposer", "few-shot", stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError), open(screen, "rb", buffering=0) as reader:
+        while chunk := reader.read(65536):
+            shown += chunk
+    said = process.communicate()[0]
+    assert process.returncode == 1, shown
+    assert b"The best of 2 sets of examples" in shown
+    assert "No attempt was spent" in said
+    assert "20 attempts left" in said
     assert not any("unseen" in text_of(request.body) for request in model.requests)
 
 

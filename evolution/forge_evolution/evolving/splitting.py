@@ -52,7 +52,8 @@ def split(context: Context, target: str, share: float = 0.5, *, seed: int = 0) -
             Code.VALIDATION,
             f"That would leave {counted(len(gate), 'gate case')} and {counted(len(train), 'train case')}, "
             f"and each side needs at least {LEAST_CASES}.",
-            hint="Add cases, or choose another --train between 0 and 1. Must-pass cases all stay in the gate.",
+            hint="Add cases, or choose another --train between 0 and 1. Cases with the same inputs stay together, "
+            "and must-pass cases stay in the gate.",
         )
 
     folder, written = posixpath.dirname(judge.suite_file), {}
