@@ -8,6 +8,7 @@ lazy from forge.session.agent import ForgeAgent
 lazy from forge.session.client import ForgeClient
 lazy from forge.session.home import Adapters
 lazy from forge.session.local import LocalForgeClient
+lazy from forge.session.remote import RemoteForgeClient
 lazy from forge.tools.cancellation import Cancellation
 lazy from forge.tools.executor import Arguments, ToolCallContext, ToolExecutor
 lazy from forge.tools.runtime import LocalToolRuntime
@@ -35,6 +36,7 @@ __all__ = [
     "LocalToolSession",
     "Notification",
     "NullToolSession",
+    "RemoteForgeClient",
     "ToolCallContext",
     "ToolExecutor",
     "ToolResult",

@@ -10,10 +10,13 @@ from forge.cli.verbs import CONTROLLER_VERBS, dispatch, split_verb
 def main() -> None:
     verb, _ = split_verb(sys.argv[1:])
     if verb in CONTROLLER_VERBS and (controller := find_controller()):
-        # The controller must never import from the workspace.
-        env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
-        os.execve(controller, [controller, *sys.argv[1:]], env)
+        os.execve(controller, [controller, *sys.argv[1:]], controller_environment())
     sys.exit(dispatch(sys.argv[1:], "forge.cli"))
+
+
+def controller_environment() -> dict[str, str]:
+    """The controller must never import from the workspace."""
+    return {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
 
 
 def find_controller() -> str | None:

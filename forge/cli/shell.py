@@ -11,7 +11,7 @@ import typer
 
 from forge.cli.terminal import emit, say, styled
 from forge.cli.verbs import CONTROLLER_VERBS, OWN_VERBS
-from forge.protocol.errors import Code, ForgeError, suggest
+from forge.protocol.errors import Code, ForgeError, as_error, suggest
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 CommandId = Annotated[
@@ -83,17 +83,12 @@ def no_controller() -> ForgeError:
 
 def _as_error(raised: BaseException, verb: str) -> ForgeError:
     match raised:
-        case ForgeError():
-            return raised
         case KeyboardInterrupt() | typer.Abort():
             return ForgeError(Code.CANCELLED, "Interrupted.", hint="Run it again to go on. Replies so far are saved.")
         case typer.TyperException():
             return ForgeError(Code.VALIDATION, raised.format_message(), hint=f"See `forge {verb} --help`.")
-        case OSError():
-            return ForgeError(Code.STORAGE_ERROR, str(raised), hint="Check the path, its permissions and the disk.")
     # Never left to Python, whose exit status of 1 would read as a verdict.
-    hint = "This is a fault in Forge. FORGE_DEBUG=1 shows where."
-    return ForgeError(Code.INTERNAL, f"{type(raised).__name__}: {raised}", hint=hint)
+    return as_error(raised, "This is a fault in Forge. FORGE_DEBUG=1 shows where.")
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

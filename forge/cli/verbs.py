@@ -39,6 +39,8 @@ OWN_VERBS = {
     "tool": "List an agent's tools, or make one governed call",
     "policy": "Check a command against the execution policy",
     "mcp": "Serve the tools to an MCP client",
+    "ui": "Open the page: evidence, approvals, history and agents at work",
+    "serve": "Serve the API and the page on loopback",
     "doctor": "Check this machine and this workspace",
 }
 

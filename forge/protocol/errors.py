@@ -59,6 +59,15 @@ class ForgeError(Exception):
         }
 
 
+def as_error(raised: BaseException, if_internal: str | None = None) -> ForgeError:
+    """`if_internal` is the hint for a fault in the code."""
+    if isinstance(raised, ForgeError):
+        return raised
+    if isinstance(raised, OSError):
+        return ForgeError(Code.STORAGE_ERROR, str(raised), hint="Check the path, its permissions and the disk.")
+    return ForgeError(Code.INTERNAL, f"{type(raised).__name__}: {raised}", hint=if_internal)
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """One sentence that points from a wrong name to the right one."""
 

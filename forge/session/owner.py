@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from forge.protocol import session_commands as commands
-from forge.protocol.errors import Code, ForgeError
+from forge.protocol.errors import Code, ForgeError, as_error
 from forge.protocol.events import Event
 from forge.protocol.session_commands import Command, Payload, Receipt
 from forge.protocol.session_state import Pending, SessionStatus, TurnStatus
@@ -222,14 +222,6 @@ class Owner:
     def _keep(self, task: asyncio.Task[Receipt | None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-
-
-def as_error(raised: BaseException) -> ForgeError:
-    if isinstance(raised, ForgeError):
-        return raised
-    if isinstance(raised, OSError):
-        return ForgeError(Code.STORAGE_ERROR, str(raised), hint="Check the path, its permissions and the disk.")
-    return ForgeError(Code.INTERNAL, f"{type(raised).__name__}: {raised}")
 
 
 def _receipt(first: Event) -> Receipt:

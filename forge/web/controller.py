@@ -1,0 +1,88 @@
+"""The controller, reached as the separate program that it is. One process serves all of the page's requests."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from starlette.requests import Request
+from starlette.routing import Route
+
+from forge.protocol.errors import Code, ForgeError
+from forge.web.replies import answering, body_of
+
+
+class Program(NamedTuple):
+    path: str
+    environment: Mapping[str, str]
+
+
+class ControllerLink:
+    def __init__(self, root: Path, program: Program | ForgeError) -> None:
+        """`program` may be the reason why there is none."""
+        self._root, self._program = root, program
+        self._numbers = count()
+        self._starting = asyncio.Lock()
+        self._process: asyncio.subprocess.Process | None = None
+        self._listening: asyncio.Task[None] | None = None
+        self._waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
+
+    def routes(self) -> list[Route]:
+        async def ask(request: Request) -> object:
+            changes = request.method == "POST"
+            arguments = await body_of(request) if changes else dict(request.query_params)
+            if isinstance(arguments, dict):
+                arguments.pop("token", None)
+            return await self.ask(request.path_params["name"], arguments, changes=changes)
+
+        return [Route("/api/releases/{name}", answering(ask), methods=["GET", "POST"])]
+
+    async def ask(self, name: str, arguments: object, *, changes: bool) -> object:
+        async with self._starting:
+            if self._listening is None or self._listening.done():
+                await self._start()
+        assert self._process and self._process.stdin
+        self._waiting[number := next(self._numbers)] = answer = asyncio.get_running_loop().create_future()
+        request = {"id": number, "name": name, "arguments": arguments, "changes": changes}
+        self._process.stdin.write(json.dumps(request).encode() + b"\n")
+        if "error" in (reply := await answer):
+            raise ForgeError.from_json(reply["error"])
+        return reply["result"]
+
+    async def close(self) -> None:
+        """A promotion or a rollback under way is finished first."""
+        if self._process and self._process.stdin and self._listening:
+            self._process.stdin.close()
+            await self._listening
+
+    async def _start(self) -> None:
+        if isinstance(self._program, ForgeError):
+            raise self._program
+        pipe = asyncio.subprocess.PIPE
+        self._process = await asyncio.create_subprocess_exec(
+            self._program.path,
+            "--page",
+            cwd=self._root,
+            env=self._program.environment,
+            stdin=pipe,
+            stdout=pipe,
+            limit=2**27,
+            # Ctrl-C is for the server, and a signing key's passphrase must not be asked for at its terminal.
+            start_new_session=True,
+        )
+        self._listening = asyncio.create_task(self._listen(self._process))
+
+    async def _listen(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stdout
+        while (line := await process.stdout.readline()).endswith(b"\n"):
+            self._settle((reply := json.loads(line))["id"], reply)
+        await process.wait()
+        lost = ForgeError(Code.WORKER_LOST, "The controller stopped.", hint="Try again.", retryable=True)
+        for number in list(self._waiting):
+            self._settle(number, {"error": lost.to_json()})
+
+    def _settle(self, number: int, reply: dict[str, Any]) -> None:
+        if not (answer := self._waiting.pop(number)).done():
+            answer.set_result(reply)

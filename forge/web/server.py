@@ -1,0 +1,105 @@
+"""Puts the server together, and runs it on loopback."""
+
+import errno
+import socket
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from forge.protocol.errors import Code, ForgeError
+from forge.session.detached import DetachedForgeClient
+from forge.web import history, openapi, sessions
+from forge.web.controller import ControllerLink, Program
+from forge.web.guard import Guard, stored_token
+from forge.web.replies import answering, reply
+
+USUAL_PORT = 7463
+
+
+class Address(NamedTuple):
+    origin: str
+    token: str
+    ticket: str
+
+    @property
+    def url(self) -> str:
+        return f"{self.origin}/?token={self.token}"
+
+
+async def serve(
+    root: Path, port: int | None, controller: Program | ForgeError, on_ready: Callable[[Address], None], *, renew: bool
+) -> None:
+    """Turns run in a process of their own, so stopping the server, or its crash, interrupts none."""
+    async with DetachedForgeClient(root) as client:
+        home = client.home
+        home.make_room()
+        token = stored_token(home.workspace.store_path, renew=renew)
+        link = ControllerLink(home.root, controller)
+
+        async def page(request: Request) -> object:
+            text = files(__package__).joinpath("static", "index.html").read_text(encoding="utf-8")
+            return HTMLResponse(text.replace("ASSETS", f"/assets/{token}"))
+
+        async def about(request: Request) -> object:
+            return {"name": home.root.name, "root": str(home.root)}
+
+        async def document(request: Request) -> object:
+            return openapi.document()
+
+        routes = [
+            Route("/", answering(page)),
+            Route("/openapi.json", answering(document)),
+            Route("/api/workspace", answering(about)),
+            *sessions.routes(client),
+            *history.routes(home),
+            *link.routes(),
+            Mount("/assets/{token}", StaticFiles(packages=[("forge.web", "static")])),
+        ]
+        guard = Guard(Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route}), token)
+        # No access log, since a URL may hold the token.
+        config = uvicorn.Config(
+            guard,
+            lifespan="off",
+            ws="none",
+            access_log=False,
+            log_level="critical",
+            proxy_headers=False,
+            timeout_graceful_shutdown=5,
+        )
+        with _listener(port) as listener:
+            on_ready(Address(f"http://127.0.0.1:{listener.getsockname()[1]}", token, guard.ticket()))
+            await client.start_host()
+            try:
+                await uvicorn.Server(config).serve([listener])
+            finally:
+                await link.close()
+
+
+def _listener(port: int | None) -> socket.socket:
+    try:
+        listener = socket.create_server(("127.0.0.1", USUAL_PORT if port is None else port), backlog=2048)
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return _listener(0)
+        message = f"Could not listen on port {port or USUAL_PORT}: {error.strerror}."
+        raise ForgeError(Code.CONFLICT, message, hint="Give another with --port, or 0 for any.") from None
+    # asyncio sets this only on sockets that it made itself, and without it each small reply waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _no_such_route(request: Request, raised: Exception) -> Response:
+    assert isinstance(raised, HTTPException)
+    error = ForgeError(Code.VALIDATION, f"{raised.detail}.", hint="See /openapi.json.", origin="server")
+    response = reply({"error": error.to_json()}, raised.status_code)
+    response.headers.update(raised.headers or {})
+    return response
