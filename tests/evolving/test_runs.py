@@ -31,9 +31,9 @@ def test_a_proposer_that_never_stops_is_stopped_with_enough_left_for_the_proof(p
     model.answer = lambda body: '{"pass": true}' if "polite" in text_of(body) else world.answer(body)
     create(project, scorers=judged, policy='metric = "accuracy"\n')
     notes = []
-    result = project.api().evolve("triage", Plan(230, Greedy()), say=notes.append)
+    result = project.api().evolve("triage", Plan(230, Greedy(), full=True), say=notes.append)
     assert "at most 70 calls, with 160 kept for the proof" in notes[0]
-    assert result.verdict == "qualified"
+    assert (result.verdict, result.report.cases.run) == ("qualified", 40)
     assert result.model_calls == len(model.requests) == 70 + result.report.model_calls
     assert (result.promotion, result.why_not_promoted) == (None, "the policy does not allow it")
     assert project.state(result.candidate_id) == "qualified"

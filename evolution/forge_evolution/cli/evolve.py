@@ -9,7 +9,7 @@ from forge.cli.shell import NO, Json, new_app
 from forge.cli.terminal import emit, say, show_next, styled
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.text import counted
-from forge_evolution.cli.arguments import Target
+from forge_evolution.cli.arguments import Full, Target
 from forge_evolution.cli.progress import phases
 from forge_evolution.cli.promote import show_promoted
 from forge_evolution.context import Context
@@ -46,6 +46,7 @@ def evolve_(
         str | None, typer.Option(metavar="TEXT", help="What the Candidate is for. It goes on record.")
     ] = None,
     no_promote: Annotated[bool, typer.Option("--no-promote", help="Stop at the verdict.")] = False,
+    full: Full = False,
     json: Json = False,
 ) -> int:
     """Search for a better version on the train cases, prove it on the others, and promote it if the policy allows.
@@ -58,7 +59,7 @@ def evolve_(
         if proposer:
             raise ForgeError(Code.VALIDATION, "--command is a proposer itself.", hint="Leave --proposer out.")
         chosen = Program(command, context.folder)
-    plan = Plan(max_calls, chosen, provider, proof_calls, seed, goal, not no_promote)
+    plan = Plan(max_calls, chosen, provider, proof_calls, seed, goal, not no_promote, full)
     with phases("calls") as update:
         evolved = evolve(context, target, plan, say=partial(say, err=True), progress=update)
     emit(evolved.to_json()) if json else _show(context, evolved)

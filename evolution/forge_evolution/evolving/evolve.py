@@ -45,6 +45,8 @@ class Plan:
     seed: int | None = None
     goal: str | None = None
     promote: bool = True
+    full: bool = False
+    """Whether the proof runs every case."""
 
 
 class Evolved(Record):
@@ -236,7 +238,7 @@ class _Run:
             tally.add(calls)
             self._progress(phase, tally.calls, self._plan.max_calls)
 
-        return Options(max_calls=most, charge=charge)
+        return Options(full=self._plan.full, max_calls=most, charge=charge)
 
     def _search_calls(self, per_case: int) -> int:
         return search_calls(self.gate, self._plan.max_calls, self._plan.proof_calls, per_case)
