@@ -50,16 +50,15 @@ def test_gepa_rewrites_the_prompt_which_is_proved_promoted_and_verified(project,
     assert project.api().verify().ok
 
 
-def test_gepa_rewrites_the_text_that_a_program_reads(project):
-    program = (
-        "def answer(case):\n"
-        "    return case['text'].split()[-1] if 'Copy' in open('prompts/triage.md').read() else 'red'\n"
-    )
-    runner = 'type = "python"\nfunction = "app.py:answer"\nprocesses = 1\n'
-    create(project, prompt="Name a colour for {item}.\n", runner=runner, files={"app.py": program})
+def test_gepa_rewrites_an_agents_skill_and_keeps_its_front_matter_and_placeholders(project):
+    front, skill = "---\nname: colours\ndescription: Names colours\n---\n", "prompts/colours/SKILL.md"
+    agent = f'if grep -q Copy {skill}; then printf %s "${{1##* }}"; else printf red; fi'
+    runner = 'type = "agent"\ntask = "text"\ncommand = ["sh", "agent.sh", "{task}"]\n'
+    files = {skill: front + "Name a colour for {item}.\n", "agent.sh": agent}
+    create(project, gate=15, train=8, prompt=None, runner=runner, target='kind = "skill"', files=files)
     result = project.api().evolve("triage", Plan(60))
     assert (result.verdict, result.model_calls) == ("qualified", 1)
-    assert project.read() == "Copy the last word.\n\nName a colour for {item}.\n"
+    assert project.read(skill) == front + "Copy the last word.\n\nName a colour for {item}.\n"
 
 
 @pytest.mark.parametrize(

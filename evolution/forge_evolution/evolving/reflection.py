@@ -1,6 +1,7 @@
 """The default proposer: GEPA, in which a model reads a version's failures and rewrites its instructions."""
 
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _MOST_VALIDATED = 200
 _PATIENCE = 5
 """Unusable reflections in a row."""
 _MOST_QUOTED = 4000
+_FRONT_MATTER = re.compile(r"---\r?\n.*?\n---\r?\n", re.DOTALL)
 _KEEP_VARIABLES = """
 
 The instructions are a template. Keep each of its placeholders, such as {{ name }}, exactly as it is, and add none."""
@@ -172,7 +174,7 @@ class _Adapter:
         facts = {"current_instruction_doc": old, "dataset_with_feedback": feedback, "prompt_template": template}
         reply = self._search.ask(str(signature.prompt_renderer(facts)))
         written = signature.output_extractor(reply.text)["new_instruction"]
-        text = _with_variables(written, old)
+        text = _restored(written, old)
         if reply.truncated:
             flaw: str | None = "Its reply hit the provider's max_tokens."
         else:
@@ -192,8 +194,10 @@ def _instructions(messages: Sequence[templates.Message]) -> list[int]:
     return [i for i, m in texts if m["role"] in ("system", "developer") or templates.placeholders(m["content"])]
 
 
-def _with_variables(new: str, old: str) -> str:
-    """Models often answer with the instructions alone. The lines that held the variables are then put back."""
+def _restored(new: str, old: str) -> str:
+    """Models often answer with the instructions alone. A skill's front matter and the variables' lines are put back."""
+    if (front := _FRONT_MATTER.match(old)) and not _FRONT_MATTER.match(new):
+        new = front[0] + new
     missing = templates.placeholders(old) - templates.placeholders(new)
     lines = [line for line in old.split("\n") if missing & templates.placeholders(line)]
     return (f"{new}\n\n" + "\n".join(lines) if lines else new) + "\n" * old.endswith("\n")
