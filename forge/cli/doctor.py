@@ -10,8 +10,10 @@ import forge
 from forge.cli import find_controller
 from forge.cli.shell import NO, Json, new_app, no_controller
 from forge.cli.terminal import emit, styled, table
+from forge.environment import ForgeEnvironment
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.provider import ProviderConfig
+from forge.protocol.text import counted
 from forge.sandbox import select
 from forge.store.repository import Store
 from forge.tools import ripgrep
@@ -40,6 +42,8 @@ def doctor(json: Json = False) -> int:
             return "none here; `forge init` starts one"
         config = workspace.config()
         if not workspace.store_path.exists():
+            if not config.targets:
+                return f"{workspace.root}, with no targets"
             raise ForgeError(Code.VALIDATION, f"{workspace.root} has no ledger yet.", hint="Run `forge init`.")
         return f"{workspace.root}, with its store at {Store(workspace.store_path).path}"
 
@@ -49,6 +53,8 @@ def doctor(json: Json = False) -> int:
     check("ripgrep", ripgrep.locate)
     check("workspace", read_workspace)
     check("sandbox", lambda: select(os.environ.get("FORGE_SANDBOX") or config.sandbox).name)
+    if "tools" in config.model_fields_set:
+        check("tools", _tools)
     for name, provider in config.providers.items():
         check(f"provider {name}", partial(_provider, provider))
     healthy = all(found["ok"] for found in checks)
@@ -64,6 +70,11 @@ def _controller() -> str:
     if found := find_controller():
         return found
     raise no_controller()
+
+
+def _tools() -> str:
+    with ForgeEnvironment().runtime() as runtime:
+        return counted(len(runtime.tools()), "tool")
 
 
 def _provider(provider: ProviderConfig) -> str:

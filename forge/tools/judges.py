@@ -6,11 +6,17 @@ from glob import iglob
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from forge.protocol.files import is_confined
 from forge.workspace.config import Config
 from forge.workspace.settings import parse_toml
+
+
+class _Runner(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    tests: tuple[str, ...] = ()
 
 
 class _Suite(BaseModel):
@@ -23,6 +29,7 @@ class _Suite(BaseModel):
     scorer_files: tuple[str, ...] = ()
     scorer_python: str | None = None
     scorers: tuple[dict[str, Any], ...] = ()
+    runner: _Runner = Field(default_factory=_Runner)
 
 
 def judging(root: Path, config: Config) -> Iterator[Path]:
@@ -32,7 +39,7 @@ def judging(root: Path, config: Config) -> Iterator[Path]:
         if (file := root / name).is_file():
             suite = parse_toml(_Suite, file.read_bytes(), name)
             code = [str(scorer.get("function", "")).rpartition(":")[0] for scorer in suite.scorers]
-            for pattern in filter(None, (suite.cases, suite.train, *suite.scorer_files, *code)):
+            for pattern in filter(None, (suite.cases, suite.train, *suite.scorer_files, *code, *suite.runner.tests)):
                 # The controller looks in the suite's folder first.
                 yield from _found(root, os.path.join(os.path.dirname(name), pattern)) or _found(root, pattern)
             yield from _interpreter(root, suite.scorer_python)

@@ -1,6 +1,7 @@
 """Dispatch: every call, whoever makes it and wherever it runs, passes through `call_tool`."""
 
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -9,6 +10,7 @@ from functools import cache
 from threading import Timer
 from typing import Any, Self
 lazy import asyncio
+lazy import traceback
 lazy from concurrent.futures import ThreadPoolExecutor
 
 from forge.protocol.conversation import ToolSchema
@@ -193,6 +195,8 @@ def as_result(run: Callable[[], ToolResult]) -> ToolResult:
         message = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
         return ToolResult.of(ForgeError(Code.STORAGE_ERROR, message, origin="tool"))
     except Exception as error:
+        if os.environ.get("FORGE_DEBUG"):
+            traceback.print_exc()
         return ToolResult.of(ForgeError(Code.INTERNAL, f"{type(error).__name__}: {error}", origin="tool"))
 
 

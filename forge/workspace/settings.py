@@ -32,6 +32,8 @@ def _describe(problem: ErrorDetails) -> str:
         return f"the key '{key}' is missing. Add it."
     if problem["type"] == "extra_forbidden":
         return f"unknown key '{key}'. Remove it."
+    if problem["type"] == "tuple_type":
+        return f"{key}: must be a list. Put it in [brackets]."
     # The value itself is never echoed: it may be an API key pasted in the wrong place.
     message = problem["msg"].removeprefix("Value error, ")
     return f"{key}: {message}" if key else message

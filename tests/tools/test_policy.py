@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 from datetime import UTC, datetime, timedelta
 
@@ -198,3 +199,17 @@ def test_the_commands(root):
     refusal = project.json("tool", "call", "Bash", '{"command": "rm -rf suites"}', status=1)
     assert refusal["is_error"] and "nobody to ask" in refusal["content"]
     project.forge("tool", "call", "Bash", '{"command": "ls"}', status=3, env={"FORGE_SANDBOX": "seatbelt"})
+
+
+def test_doctor_checks_the_tools_of_a_workspace_that_has_nothing_else(root):
+    project = Project(root)
+    shutil.rmtree(root / ".git/forge")
+    project.write({".pulsing/forge.toml": '[tools.mcp.tracker]\ncommand = ["no-such-program"]\n'})
+    problems = [one for one in project.json("doctor", status=1)["checks"] if not one["ok"]]
+    assert [one["name"] for one in problems] == ["tools"] and "no-such-program" in problems[0]["detail"]
+
+
+def test_a_word_in_place_of_a_list_is_explained(root):
+    Project(root).write({".pulsing/forge.toml": '[tools]\nhidden = ".env"\n'})
+    with refused("validation", "tools.hidden: must be a list"):
+        ForgeEnvironment(root).runtime()

@@ -67,6 +67,12 @@ def test_every_file_that_the_controller_takes_for_the_judge_is_read_only(root, b
     assert changeable(root, backend, [*frozen, "model-env/lib/new.pth", "scorer-env/pyvenv.cfg", *free]) == free
 
 
+def test_trusted_tests_are_read_only(root, backend):
+    suite = '[runner]\ntype = "tests"\ntests = ["checks"]\n'
+    Project(root).write({"suites/triage/suite.toml": suite, "checks/test_app.py": "", "app.py": ""})
+    assert changeable(root, backend, ["checks/test_app.py", "checks/conftest.py", "app.py"]) == ["app.py"]
+
+
 def test_a_suite_that_cannot_be_read_leaves_nothing_unprotected(root):
     (root / "suites/triage/suite.toml").write_text("cases = ../cases.csv")
     with refused("validation", "suites/triage/suite.toml", "line 1"):

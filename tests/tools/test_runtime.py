@@ -273,10 +273,12 @@ class Greet(ToolExecutor):
         return ToolResult(f"Hello {arguments.name[0]}")
 
 
-def test_a_hosts_own_tool_is_dispatched_like_the_rest(runtime):
+def test_a_hosts_own_tool_is_dispatched_like_the_rest(runtime, monkeypatch, capsys):
+    monkeypatch.setenv("FORGE_DEBUG", "1")
     runtime.register(Greet())
     assert runtime.call_tool("greet", '{"name": "Ada"}') == ToolResult("Hello A")
     assert runtime.call_tool("greet", {"name": ""}).code == "internal"
+    assert "Traceback" in capsys.readouterr().err
     for arguments in ("{", "[]", {}, {"name": "Ada", "loud": True}):
         assert runtime.call_tool("greet", arguments).code == "validation"
     assert "Did you mean 'greet'?" in runtime.call_tool("gret").content
