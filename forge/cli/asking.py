@@ -1,6 +1,7 @@
 """Approvals and questions, put to the person at the terminal."""
 
 import json
+import shlex
 import sys
 from getpass import getpass
 from typing import Any
@@ -26,23 +27,30 @@ class TerminalToolSession(LocalToolSession):
         return {"answers": answers}
 
 
-def show_request(request: ApprovalRequest) -> None:
+def show_request(request: ApprovalRequest, *, err: bool = True) -> None:
     """Whole, however long: what is not shown would be approved unseen."""
-    say(styled("Approval needed: ", "yellow"), f"{request.tool} ({request.reason})", err=True)
+    say(styled("Approval needed: ", "yellow"), f"{request.tool} ({request.reason})", err=err)
     for key, value in request.arguments.items():
-        say(f"  {key}: ", styled(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)), err=True)
-    say(f"  ({', '.join(request.scope)})", err=True)
+        first, *rest = (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).split("\n")
+        say(f"  {key}: ", styled(first), err=err)
+        for line in rest:
+            # Behind a margin, or a line could pass for another argument.
+            say(f"  {'│':>{len(key) + 1}} ", styled(line), err=err)
+    if request.proposed_prefix:
+        say(f"  (proposed prefix: {shlex.join(request.proposed_prefix)})", err=err)
+    say(f"  ({', '.join(request.scope)})", err=err)
 
 
-def show_question(question: dict[str, Any]) -> None:
-    say(styled("? ", "yellow"), styled(question["question"]), err=True)
+def show_question(question: dict[str, Any], *, err: bool = True) -> None:
+    say(styled("? ", "yellow"), styled(question["question"]), err=err)
     for number, option in enumerate(question["options"] or (), 1):
-        say(f"  {number}. {option['label']}", f": {option['description']}" if option["description"] else "", err=True)
+        say(f"  {number}. {option['label']}", f": {option['description']}" if option["description"] else "", err=err)
 
 
 def chosen(question: dict[str, Any], typed: str) -> str:
-    """An option may be given by its number."""
-    return {str(number): str(one["label"]) for number, one in enumerate(question["options"] or (), 1)}.get(typed, typed)
+    """An option may be given by its number, unless that is itself an option."""
+    labels = {str(number): str(one["label"]) for number, one in enumerate(question["options"] or (), 1)}
+    return typed if typed in labels.values() else labels.get(typed, typed)
 
 
 def _read(prompt: str) -> str:

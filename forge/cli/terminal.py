@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import typer
 
@@ -16,6 +16,7 @@ class Styled(NamedTuple):
     text: str
     colour: str | None
     bold: bool
+    dim: bool = False
 
 
 Part = str | Styled
@@ -25,19 +26,29 @@ def styled(text: str, colour: str | None = None, *, bold: bool = True) -> Styled
     return Styled(text, colour, bold)
 
 
+def faint(text: str) -> Styled:
+    return Styled(text, None, False, True)
+
+
 def say(*parts: Part, err: bool = False) -> None:
     """Prints one line."""
     stream = sys.stderr if err else sys.stdout
+    stream.write(painted(parts, stream) + "\n")
+
+
+def painted(parts: Sequence[Part], stream: TextIO) -> str:
     plain = "".join(map(_text, parts))
     line = _no_ci_commands(plain)
     if line == plain and stream.isatty() and not os.environ.get("NO_COLOR"):
         line = "".join(
-            typer.style(_text(part), fg=part.colour, bold=part.bold) if isinstance(part, Styled) else _text(part)
+            typer.style(_text(part), fg=part.colour, bold=part.bold, dim=part.dim or None)
+            if isinstance(part, Styled)
+            else _text(part)
             for part in parts
         )
     # While a progress bar is shown, the stream is rich's proxy, which has no encoding.
     encoding = stream.encoding or "utf-8"
-    stream.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    return line.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def table(rows: Sequence[Sequence[Part]], indent: str = "") -> None:

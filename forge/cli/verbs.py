@@ -30,6 +30,9 @@ CONTROLLER_VERBS = {
     "verify": "Check the ledger and the revisions against their hashes",
 }
 OWN_VERBS = {
+    "run": "Have an agent take one Turn",
+    "chat": "Talk with an agent",
+    "session": "Watch and steer Sessions: list, show, attach, approve, cancel and more",
     "checkpoint": "Save the workspace's files as a revision",
     "history": "List the workspace's revisions",
     "diff": "Compare revisions, or one with the present",
