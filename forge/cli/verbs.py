@@ -44,6 +44,8 @@ OWN_VERBS = {
     "mcp": "Serve the tools to an MCP client",
     "ui": "Open the page: evidence, approvals, history and agents at work",
     "serve": "Serve the API and the page on loopback",
+    "worker": "Be a node of a cluster",
+    "cluster": "List a cluster's nodes: status",
     "doctor": "Check this machine and this workspace",
 }
 
