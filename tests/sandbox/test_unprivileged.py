@@ -20,7 +20,7 @@ SUITE = [
     "test_workspace.py",
 ]
 # These take seconds, and use no rule that the quick ones do not.
-SLOW = "full_share or npm or cargo or pytest_runs or short_lived or number_of_processes or during_start_up"
+SLOW = "full_share or orphans or pytest_runs or make_builds or charged or number_of_processes or during_start_up"
 
 
 def interpreter():

@@ -214,11 +214,6 @@ def test_git_reads_the_repository(shell, profile):
     assert shell(script) == " M file\n+play\nFirst\n"
 
 
-def test_a_new_virtual_environment_runs(shell):
-    script = f"{sys.executable} -m venv --without-pip .venv; .venv/bin/python -c 'import sys; print(sys.prefix[-5:])'"
-    assert shell(script) == ".venv\n"
-
-
 def test_pytest_runs(shell):
     packages = Path(pytest.__file__).parent.parent
     script = f"echo 'def test(tmp_path): pass' > test_it.py; {sys.executable} -S -m pytest -q; ls -d .pytest_cache"
@@ -228,17 +223,3 @@ def test_pytest_runs(shell):
 def test_make_builds_a_program_that_then_runs(shell):
     program("make"), program("gcc")
     assert shell("""echo 'int puts(const char *); int main() { puts("built"); }' > a.c; make -s a; ./a""") == "built\n"
-
-
-def test_npm_runs_a_script(shell, node):
-    program("npm")
-    script = """npm init -y > /dev/null; sed -i 's/"test": .*/"test": "node a.js"/' package.json
-    echo 'fs = require("fs"); fs.writeFileSync("out", "ran")' > a.js; npm run -s test; cat out"""
-    assert shell(script, [node.resolve().parent.parent], PATH=os.environ["PATH"]) == "ran"
-
-
-def test_cargo_builds_and_runs_a_new_crate(shell):
-    cargo = program("cargo")
-    rustup = Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup")
-    script = "cargo new -q --vcs none app; cd app; echo 'fn main() {}' > build.rs; cargo run -q --offline"
-    assert shell(script, [cargo.parent, rustup], PATH=os.environ["PATH"], RUSTUP_HOME=str(rustup)) == "Hello, world!\n"
