@@ -1,6 +1,7 @@
 """One suite, run through each way that a host can reach the tools."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ import pytest
 
 from forge import ForgeEnvironment, LocalToolSession
 from forge.sandbox import survey
+from tests.cluster.nodes import EVERYTHING
 from tests.project import git
 from tests.tools.ways import WAYS
 
@@ -104,3 +106,12 @@ def call(request, _shared, root, host, backend, monkeypatch):
     """call(name, **arguments) gives a ToolResult, through each way in and under each backend."""
     monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-tools")
     return _shared.open(request.param, backend)
+
+
+def pytest_collection_modifyitems(config, items):
+    """A node takes seconds to start, so the actor gets a slice unless FORGE_TEST_CLUSTER=all."""
+    in_slice = re.compile(r"test_(images_reach|asking_for_more|programs_are_driven).*bwrap")
+    left = [item for item in items if "[actor-" in item.name and item.path.parent == Path(__file__).parent]
+    left = [] if EVERYTHING else [item for item in left if not in_slice.match(item.name)]
+    items[:] = [item for item in items if item not in left]
+    config.hook.pytest_deselected(items=left)
