@@ -10,7 +10,7 @@ from forge.store.content import Artifact, ArtifactStore
 from forge.store.tree import Tree
 from forge.workspace.config import Config
 from forge.workspace.sources import working_files
-from forge_evolution import recovery
+from forge_evolution import live, recovery
 from forge_evolution.candidates import create_command, require_current_baseline, require_step
 from forge_evolution.context import Capability, Context
 from forge_evolution.judge import Judge
@@ -63,6 +63,7 @@ def evaluate(
                 progress=progress,
                 prompts={BASELINE: transaction.target(judge.name).active.prompt},
                 proof=proposal.proof,
+                watch=held.enter_context(live.Sofar(context.store, state.id, judge)).add,
             )
             transaction.emit("evaluation.started", proposal.target_ref, state.id, run=job.run)
             transaction.commit()

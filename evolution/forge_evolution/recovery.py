@@ -14,7 +14,11 @@ from forge_evolution.projections import CANDIDATES
 
 def evaluation_lock(store: Store, candidate_id: str) -> AbstractContextManager[bool]:
     """Held for the length of an evaluation. Taken only under the store's lock, which makes removing it safe."""
-    return locked(store.path / "evaluations" / candidate_id, wait=False)
+    return locked(evaluation_file(store, candidate_id), wait=False)
+
+
+def evaluation_file(store: Store, candidate_id: str) -> Path:
+    return store.path / "evaluations" / candidate_id
 
 
 def is_due(store: Store) -> bool:
@@ -47,7 +51,7 @@ def abandon_evaluation(transaction: Transaction, candidate_id: str, reason: str 
 
 
 def release_evaluation(store: Store, candidate_id: str) -> None:
-    (store.path / "evaluations" / candidate_id).unlink(missing_ok=True)
+    evaluation_file(store, candidate_id).unlink(missing_ok=True)
 
 
 def _evaluation_locks(store: Store) -> list[Path]:

@@ -114,25 +114,33 @@ class Report(Record):
 
     def rows(self, read: Callable[[str], bytes]) -> Iterator[dict[str, Any]]:
         """One for each trial. `read` gives an artifact by its hash."""
+        return map(json.loads, self.lines(read))
+
+    def lines(self, read: Callable[[str], bytes]) -> Iterator[bytes]:
         for artifact in self.results:
             header, *lines = read(artifact.hash).splitlines()
             require_format("A file of results", json.loads(header)["format"], RESULTS_FORMAT)
-            yield from map(json.loads, lines)
+            yield from lines
 
     def changed_rows(self, read: Callable[[str], bytes], most: int) -> dict[str, list[dict[str, Any]]]:
         """For up to `most` broken cases and as many fixed ones, a trial that shows the change."""
-        wanted = {-1: set(self.cases.broken), 1: set(self.cases.fixed)}
-        found: dict[int, list[dict[str, Any]]] = {-1: [], 1: []}
+        wanted = {"broken": set(self.cases.broken), "fixed": set(self.cases.fixed)}
+        found: dict[str, list[dict[str, Any]]] = {"broken": [], "fixed": []}
         missing = sum(min(most, len(ids)) for ids in wanted.values())
         rows = self.rows(read)
         while missing and (row := next(rows, None)):
-            change = row["candidate"]["scores"][self.metric] - row["baseline"]["scores"][self.metric]
-            sign = 1 if change > 0 else -1
-            if change and row["case"] in wanted[sign] and len(found[sign]) < most:
-                wanted[sign].remove(row["case"])
-                found[sign].append(row)
+            change = change_in(row, self.metric)
+            if change and row["case"] in wanted[change] and len(found[change]) < most:
+                wanted[change].remove(row["case"])
+                found[change].append(row)
                 missing -= 1
-        return {"broken": found[-1], "fixed": found[1]}
+        return found
+
+
+def change_in(row: dict[str, Any], metric: str) -> str | None:
+    """Of one trial."""
+    change = row["candidate"]["scores"][metric] - row["baseline"]["scores"][metric]
+    return "fixed" if change > 0 else "broken" if change else None
 
 
 def read_report(ledger: Ledger, state: CandidateState) -> Report:

@@ -15,9 +15,18 @@ lazy from forge.session import upkeep
 
 
 def rollback(
-    context: Context, target: str, reason: str, *, to: str | None = None, command_id: str | None = None
+    context: Context,
+    target: str,
+    reason: str,
+    *,
+    to: str | None = None,
+    active: str | None = None,
+    command_id: str | None = None,
 ) -> Switch:
-    """One step back, or to the version or Candidate `to`. Needs no configuration, which may be what broke."""
+    """One step back, or to the version or Candidate `to`. Needs no configuration, which may be what broke.
+
+    With `active`, it is refused unless that is still the active version.
+    """
     reason = require_text(reason, "reason")
     command = context.command(Capability.ROLLBACK, command_id, target, reason, to)
     known = Ledger(context.store).snapshots.get(TARGETS, target)
@@ -29,10 +38,11 @@ def rollback(
         earlier = transaction.earlier_result()
         if earlier and not (unfinished and earlier["content_hash"] == state.active.content_hash):
             return Switch.model_validate(earlier)
-        steps = 0 if earlier or (unfinished and to is None) else _steps_back(state, to)
         tried.add(state.active.content_hash)
+        has_moved = not earlier and active not in (None, state.active.content_hash)
+        steps = 0 if earlier or has_moved else steps_due(state, to)
         # Two people who answer the same incident must not go back two versions between them.
-        if steps and to is None and (len(tried) > 1 or (known and known.withdrawn != state.withdrawn)):
+        if has_moved or (steps and to is None and (len(tried) > 1 or (known and known.withdrawn != state.withdrawn))):
             raise ForgeError(
                 Code.CONFLICT,
                 f"Someone else has switched '{target}' meanwhile, to version {short(state.active.content_hash)}.",
@@ -96,7 +106,9 @@ def revert_command(target: str) -> str:
     return f"forge export {target} ., then commit those files"
 
 
-def _steps_back(state: TargetState, to: str | None) -> int:
+def steps_due(state: TargetState, to: str | None) -> int:
+    if to is None and state.degraded and state.degraded.withdrawn:
+        return 0
     newest_first = state.releases[::-1]
     if to is None:
         steps = [1] if len(newest_first) > 1 else []

@@ -1,7 +1,7 @@
 """`forge log`"""
 
 from collections import deque
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -10,6 +10,7 @@ from forge.cli.terminal import emit, say, styled
 from forge_evolution import audit
 from forge_evolution.context import Context
 from forge_evolution.records import short
+lazy from forge_evolution.views.wording import event_detail
 
 app = new_app()
 
@@ -33,17 +34,5 @@ def log(
             say(
                 f"{event['seq']:>4}  {when}  ",
                 kind,
-                f" {subject}  {payload.get('actor', '')}  {_detail(payload)}".rstrip(),
+                f" {subject}  {payload.get('actor', '')}  {event_detail(payload)}".rstrip(),
             )
-
-
-def _detail(payload: dict[str, Any]) -> str:
-    version = payload.get("to") or payload.get("release", {}).get("content_hash")
-    words = [
-        f"version {short(version)} is active" if version else None,
-        "automatic" if payload.get("automatic") else None,
-        payload.get("candidate", {}).get("declared_goal"),
-        payload.get("degraded", {}).get("reason"),
-        payload.get("reason"),
-    ]
-    return ": ".join(filter(None, words))

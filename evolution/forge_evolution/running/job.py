@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files
@@ -46,6 +47,8 @@ class Job:
     prompts: Mapping[str, str | None] = field(default_factory=dict)
     """The file that a side serves, where that may not be the one that the judge names."""
     proof: Proof | None = None
+    watch: Callable[[dict[str, Any]], None] = lambda row: None
+    """Shown each trial's row of results as it comes."""
 
     def files(self, side: str) -> Files:
         return self.baseline if side == BASELINE else self.candidate

@@ -42,7 +42,7 @@ def kept_seconds(output: Output) -> float:
 class Journal:
     def __init__(self, job: Job) -> None:
         self.tallies = {side: Tally() for side in SIDES}
-        self._keep = job.keep
+        self._keep, self._watch = job.keep, job.watch
         self._artifacts: list[Artifact] = []
         self._chunk = bytearray()
         self._variables = {name: os.environ.get(name, "") for name in job.judge.granted("env")}
@@ -54,6 +54,7 @@ class Journal:
         if len({tuple(scores.values.values()) for _, scores in results.values()}) > 1:
             row["values"] = case.values
         self._chunk += _encode(row).encode() + b"\n"
+        self._watch(row)
         if len(self._chunk) >= CHUNK_BYTES:
             self.flush()
 

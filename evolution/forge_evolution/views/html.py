@@ -1,5 +1,6 @@
-"""The gate's report as one HTML file, with no script and nothing to fetch."""
+"""Evidence as HTML: the gate's report, which is one file with no script, and the parts of it that the page shows."""
 
+from collections.abc import Iterable
 from importlib.resources import files
 from typing import Any
 
@@ -8,23 +9,35 @@ from minijinja import Environment
 from forge.protocol.text import visible
 from forge_evolution.gate.outcome import Finding, Outcome
 from forge_evolution.records import short
-from forge_evolution.report import Report
+from forge_evolution.report import Report, change_in
 from forge_evolution.views import wording
 
 _MOST_EXAMPLES, _MOST_SLICES, _MOST_LINES, _MOST_CHARACTERS = 100, 100, 2000, 4000
 
 
 def render(outcome: Outcome) -> str:
-    page = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    targets = [_target(name, finding, outcome) for name, finding in outcome.changed.items()]
-    # The name's suffix is what turns escaping on.
-    return Environment(templates={"report.html": page}).render_template(
+    return _fill(
         "report.html",
+        style=files("forge.web").joinpath("static", "evidence.css").read_text(encoding="utf-8"),
         verdict=outcome.verdict,
         title=wording.verdict(outcome.verdict),
         base=short(outcome.base),
-        targets=targets,
+        targets=[_target(name, finding, outcome) for name, finding in outcome.changed.items()],
     )
+
+
+def figures(report: Report) -> str:
+    return _fill("figures.html", target=_plot(report))
+
+
+def cases(rows: Iterable[dict[str, Any]], metric: str) -> str:
+    return _fill("cases.html", cases=[_case(row, metric) for row in rows])
+
+
+def _fill(template: str, **values: Any) -> str:
+    # The name's suffix is what turns escaping on.
+    environment = Environment(loader=lambda name: files(__package__).joinpath(name).read_text(encoding="utf-8"))
+    return environment.render_template(template, **values)
 
 
 def _target(name: str, finding: Finding, outcome: Outcome) -> dict[str, Any]:
@@ -39,9 +52,13 @@ def _target(name: str, finding: Finding, outcome: Outcome) -> dict[str, Any]:
         "more_lines": max(0, len(lines) - _MOST_LINES),
     }
     if report := finding.report:
-        view |= {"effort": wording.effort(report), "headings": wording.headings(report), **_plot(report)}
+        view |= _plot(report)
         view["groups"] = [
-            {"kind": kind, "total": len(getattr(report.cases, kind)), "cases": list(map(_case, rows))}
+            {
+                "kind": kind,
+                "total": len(getattr(report.cases, kind)),
+                "cases": [_case(row, report.metric) for row in rows],
+            }
             for kind, rows in report.changed_rows(outcome.read, _MOST_EXAMPLES).items()
         ]
     return view
@@ -78,23 +95,32 @@ def _plot(report: Report) -> dict[str, Any]:
         for name, result, is_slice in results
     ]
     return {
+        "effort": wording.effort(report),
+        "headings": wording.headings(report),
         "rows": rows,
         "bar": None if bar is None else wording.points(bar),
         "more_slices": max(0, len(report.slices) - _MOST_SLICES),
     }
 
 
-def _case(row: dict[str, Any]) -> dict[str, Any]:
+def _case(row: dict[str, Any], metric: str) -> dict[str, Any]:
     values = [
         (visible(key), _block(wording.as_text(value)))
         for key, value in row.get("values", {}).items()
         if value != row["case"]
     ]
+    change = change_in(row, metric)
+    tones = {"broken": ("added", "removed"), "fixed": ("removed", "added"), None: ("", "")}[change]
     sides = [
-        {"text": _block(wording.outcome(row[side])), "notes": list(map(_block, row[side].get("notes", {}).values()))}
-        for side in ("baseline", "candidate")
+        {
+            "text": _block(wording.outcome(entry)),
+            "scores": visible(", ".join(f"{name} {score:.3g}" for name, score in entry["scores"].items())),
+            "notes": list(map(_block, entry.get("notes", {}).values())),
+            "tone": tone,
+        }
+        for entry, tone in zip((row["baseline"], row["candidate"]), tones, strict=True)
     ]
-    return {"id": visible(row["case"]), "columns": values, "sides": sides}
+    return {"id": visible(row["case"]), "change": change, "columns": values, "sides": sides}
 
 
 def _block(text: str) -> str:

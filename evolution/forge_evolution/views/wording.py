@@ -98,3 +98,15 @@ def outcome(entry: Mapping[str, Any]) -> str:
 
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def event_detail(payload: Mapping[str, Any]) -> str:
+    version = payload.get("to") or payload.get("release", {}).get("content_hash")
+    words = [
+        f"version {short(version)} is active" if version else None,
+        "automatic" if payload.get("automatic") else None,
+        payload.get("candidate", {}).get("declared_goal"),
+        payload.get("degraded", {}).get("reason"),
+        payload.get("reason"),
+    ]
+    return ": ".join(filter(None, words))

@@ -1,0 +1,153 @@
+// Agents at work: the list of Sessions, and one as it streams.
+import { follow, getText, send, useAction, useView } from "./api.js";
+import { Pending, spelt } from "./asking.js";
+import { Diff } from "./diff.js";
+import { Badge, Command, Confirm, Loading, Problem, When, counted, dollars, short, tone, visible } from "./parts.js";
+import { Transcript } from "./transcript.js";
+import { html, useEffect, useLayoutEffect, useMemo, useRef, useState } from "./vendor.js";
+
+const STEPS = { completed: "✓", in_progress: "▸", pending: "○" };
+const stateOf = (snapshot) => ({ cancelling: "stopping", active: "idle" })[snapshot.state] ?? snapshot.state;
+// Colours and redrawn progress bars are for terminals.
+const plain = (output) => visible(output.replace(/\x1b\[[0-9;?]*[a-zA-Z]/g, "").replace(/\r+\n/g, "\n").replace(/^[^\n]*\r(?!$)/gm, ""));
+
+export function Sessions() {
+  const view = useView("sessions", {}, { every: 2000 });
+  const { sessions = [] } = view.data ?? {};
+  async function begin(input, id) {
+    await send("CreateSession", id, {}, `${id}/session`);
+    await send("StartTurn", id, { input }, id);
+    location.hash = `#/sessions/${id}`;
+  }
+  return html`<h1>Sessions</h1>
+    <${Composer} words="Ask an agent to do something in this workspace" verb="Start" submit=${begin} />
+    <${Loading} view=${view} />
+    ${view.data && !sessions.length && html`<div class="empty"><p>No agent has worked here yet. Ask for something above, or in a terminal:</p><${Command} text="forge chat" /></div>`}
+    ${sessions.length > 0 && html`<table class="list">
+      <thead><tr><th>Session</th><th>State</th><th>Model</th><th class="number">Turns</th><th>Began</th></tr></thead>
+      ${sessions.map((one) => html`<tr key=${one.session.session_id}>
+        <td class="main"><a href="#/sessions/${one.session.session_id}">${visible(one.session.title) || short(one.session.session_id)}</a></td>
+        <td><${Badge} word=${stateOf(one)} /></td><td class="faint">${visible(one.session.model)}</td>
+        <td class="number faint">${counted(one.session.turns, "Turn")}</td><td class="faint"><${When} at=${one.session.created_at} /></td>
+      </tr>`)}
+    </table>`}`;
+}
+
+function useTranscript(id) {
+  const transcript = useMemo(() => new Transcript(), []);
+  const [, setDrawn] = useState(0);
+  const [trouble, setTrouble] = useState(null);
+  const isAtEnd = useRef(true);
+  useEffect(() => {
+    let frame;
+    function draw() {
+      frame = null;
+      isAtEnd.current = innerHeight + scrollY > document.documentElement.scrollHeight - 80;
+      setDrawn((n) => n + 1);
+    }
+    return follow(id, (event) => (transcript.hear(event), (frame ??= requestAnimationFrame(draw))), setTrouble);
+  }, []);
+  useLayoutEffect(() => void (isAtEnd.current && scrollTo(0, document.documentElement.scrollHeight)));
+  return { transcript, trouble, stayPut: () => (isAtEnd.current = false) };
+}
+
+export function Session({ id }) {
+  const { transcript, trouble, stayPut } = useTranscript(id);
+  const view = useView(`sessions/${id}`, {}, { version: transcript.version });
+  const stopping = useAction();
+  if (!view.data) return html`<${Loading} view=${view} />`;
+  const { session, turn } = view.data, state = stateOf(view.data);
+  const isBusy = !["idle", "closed"].includes(state);
+  const { input_tokens, output_tokens, cost } = session.usage;
+  const stop = () => stopping.run(async (key) => (await send("CancelTurn", id, { turn_id: turn.turn_id }, key), view.reload()));
+  const isStopping = state === "stopping" || stopping.isBusy;
+  return html`<div onWheel=${stayPut} onPointerDown=${stayPut}>
+    <h1>${visible(session.title) || "New Session"}</h1>
+    <p class="faint">Session ${short(id)} with ${visible(session.model)}${session.pins.map((pin) => html`, <a href="#/targets/${pin.target}">${pin.target}</a> ${short(pin.content_hash)}`)}. ${counted(input_tokens + output_tokens, "token")}, ${dollars(cost)}.</p>
+    ${transcript.turns.map((one) => html`<${Turn} key=${one.id} turn=${one} sessionId=${id} canUndo=${state === "idle"} />`)}
+    ${session.plan.length > 0 && html`<section class="card" aria-label="Plan"><b>Plan</b><ul class="plan">${session.plan.map((step) => html`<li class=${step.status}><span title=${step.status}>${STEPS[step.status]}</span> ${visible(step.step)}</li>`)}</ul></section>`}
+    ${turn?.pending && html`<${Pending} key=${turn.pending.request_id} sessionId=${id} pending=${turn.pending} />`}
+    <${Problem} error=${trouble ?? stopping.error} />
+    ${state === "closed"
+      ? html`<div class="note even"><p>This Session is closed. ${visible(session.reason)}</p></div>`
+      : html`<div class="composer"><${Composer} words="What next?" verb="Send" isBusy=${isBusy} submit=${(input, key) => send("StartTurn", id, { input }, key)}>
+          <span role="status"><${Badge} word=${state} /></span>
+          ${isBusy && html`<button type="button" class="danger" disabled=${isStopping} onClick=${stop}>${isStopping ? "Stopping…" : "Stop"}</button>`}
+        <//></div>`}
+  </div>`;
+}
+
+function Composer({ words, verb, submit, isBusy, children }) {
+  const action = useAction();
+  function onSubmit(event) {
+    event.preventDefault();
+    const form = event.target;
+    if (!isBusy && !action.isBusy) action.run(async (id) => (await submit(form.elements.input.value, id), form.reset()));
+  }
+  function onKeyDown(event) {
+    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) event.preventDefault(), event.target.form.requestSubmit();
+  }
+  return html`<form onSubmit=${onSubmit}>
+    <p class="row"><span class="grow"><textarea name="input" rows="1" required aria-label=${words} placeholder=${words} onKeyDown=${onKeyDown} /></span>
+      ${children}${!isBusy && html`<button class="primary" disabled=${action.isBusy}>${verb}</button>`}</p>
+    <${Problem} error=${action.error} />
+  </form>`;
+}
+
+function Turn({ turn, sessionId, canUndo }) {
+  // Only the Turn that is streaming is drawn again.
+  return useMemo(() => html`<article class="turn">
+    <div class="said user"><${Whole} payload=${turn.input} name="input" sessionId=${sessionId} /></div>
+    ${turn.items.map((item) => item.tool ? html`<${Call} call=${item} sessionId=${sessionId} />` : item.note ? html`<p class="faint">${visible(item.note)}</p>` : item.text && html`<div class="said">${visible(item.text)}</div>`)}
+    ${turn.ending === "cancelled" && html`<p><${Badge} word="cancelled" /></p>`}
+    <${Problem} error=${turn.error} />
+    ${turn.changes > 0 && html`<${Changes} turn=${turn} sessionId=${sessionId} canUndo=${canUndo} />`}
+  </article>`, [turn.heard, canUndo]);
+}
+
+function Call({ call, sessionId }) {
+  const { result, live } = call;
+  let given;
+  try {
+    given = Object.entries(JSON.parse(call.arguments));
+  } catch {
+    given = [["arguments", call.arguments]];
+  }
+  const word = result ? (result.outcome === "completed" && result.is_error ? "failed" : result.outcome) : call.hasStarted ? "running" : "waiting";
+  const first = given.find(([, value]) => typeof value === "string")?.[1] ?? "";
+  const output = useRef();
+  useLayoutEffect(() => void (output.current && !result && (output.current.scrollTop = output.current.scrollHeight)), [live]);
+  return html`<details class="call" open=${Boolean(live) || word === "failed" || word === "unknown"}>
+    <summary><span class="badge ${tone(word)}">${word}</span> <b>${visible(call.tool)}</b> <code>${visible(first.slice(0, 200))}</code></summary>
+    ${!live && html`<pre tabindex="0">${given.map(([name, value]) => `${visible(name)}: ${spelt(value)}`).join("\n")}</pre>`}
+    ${live && html`<pre tabindex="0" ref=${output}><span class="faint">$ ${visible(first)}${"\n"}</span>${result?.artifacts?.output ? html`<${Whole} payload=${{ ...result, output: live }} name="output" sessionId=${sessionId} />` : plain(live)}</pre>`}
+    ${result && (!live || word !== "completed") && html`<pre tabindex="0">${live ? plain(result.content.split("\nOutput:")[0]) : html`<${Whole} payload=${result} name="content" sessionId=${sessionId} />`}</pre>`}
+  </details>`;
+}
+
+/** A field whose end may be in an artifact. */
+function Whole({ payload, name, sessionId }) {
+  const [whole, setWhole] = useState(null);
+  const action = useAction();
+  const artifact = payload.artifacts?.[name];
+  const load = () => action.run(async () => setWhole(await getText(`sessions/${sessionId}/artifacts/${artifact.hash}`)));
+  return html`${plain(whole ?? payload[name])}${artifact && whole === null && html` <button class="small" onClick=${load}>Show all ${counted(artifact.size, "byte")}</button>`}<${Problem} error=${action.error} />`;
+}
+
+function Changes({ turn, sessionId, canUndo }) {
+  const view = useView(`sessions/${sessionId}/turns/${turn.id}/diff`, {}, { version: turn.changes });
+  const [isAsking, setAsking] = useState(false);
+  if (!view.data) return html`<${Problem} error=${view.error} />`;
+  const { changes, more } = view.data;
+  const act = (id) => send("UndoChanges", sessionId, { turn_id: turn.id }, id);
+  return html`<div class="row">
+      <b>${counted(changes.length + more, "file")} changed</b>
+      ${turn.isUndone ? html`<${Badge} word="undone" />` : html`<button class="small" disabled=${!canUndo} onClick=${() => setAsking(true)}>Undo…</button>`}
+    </div>
+    ${turn.blocked?.map(([path, why]) => html`<p class="worse">${visible(path)} was not restored: ${visible(why)}</p>`)}
+    ${!turn.isUndone && html`<${Diff} ...${view.data} />`}
+    ${isAsking && html`<${Confirm} title="Undo this Turn's changes" verb="Undo" kind="danger" act=${act} onClose=${() => setAsking(false)}>
+      <p>These files go back to how they were before it, which also takes back later edits to them. The present is saved first, in the workspace's history.</p>
+      <ul>${changes.map((change) => html`<li>${visible(change.path)}</li>`)}${more > 0 && html`<li>and ${more} more</li>`}</ul>
+    <//>`}`;
+}
