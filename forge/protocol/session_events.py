@@ -181,6 +181,8 @@ class Restored(Commanded):
     paths: list[str]
     blocked: dict[str, str]
     """Paths that could not be restored, and why."""
+    overwritten: list[str] = Field(default_factory=list)
+    """The first hundred restored paths that had been changed again since. `previous` holds those changes."""
 
 
 EVENTS: dict[str, type[Payload]] = {

@@ -58,6 +58,8 @@ class Call(Payload):
     call_id: str
     tool: str
     started: bool = False
+    changes: bool = False
+    """Whether the tool can change the workspace."""
 
 
 class Pending(Payload):
@@ -82,6 +84,8 @@ class Turn(Payload):
     pending: Pending | None = None
     revision: str | None = None
     """The workspace as the Turn last saved it."""
+    unsaved_call: str | None = None
+    """The call that may have changed it since."""
     error: dict[str, Any] | None = None
 
 

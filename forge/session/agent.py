@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from inspect import isawaitable
 from typing import Any, Self
@@ -14,6 +15,7 @@ from forge.protocol.session_state import Usage
 from forge.protocol.tools import ApprovalRequest, Decision
 from forge.session.client import ForgeClient
 from forge.session.local import LocalForgeClient
+lazy from forge.tools.runtime import threads
 
 type Hook[Asked, Reply] = Callable[[Asked], Reply | Awaitable[Reply]]
 
@@ -106,6 +108,6 @@ class ForgeAgent:
 
 
 async def _reply[Asked, Reply](hook: Hook[Asked, Reply], asked: Asked) -> Reply:
-    # On a thread, so that a hook which waits for a person holds up no other Session.
-    reply = await asyncio.to_thread(hook, asked)
+    # Not on one of the loop's own few threads: a hook that waits for a person must hold up no other Session.
+    reply = await asyncio.get_running_loop().run_in_executor(threads(), copy_context().run, hook, asked)
     return await reply if isawaitable(reply) else reply

@@ -8,13 +8,14 @@ from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import Event
 from forge.protocol.session_state import Pending, TurnStatus
 from forge.protocol.tools import Approval, ApprovalRequest, Caller, Decision, Notification, ToolResult
-from forge.session.decisions import UNKNOWN, Fact, described
+from forge.session.decisions import NOT_RUN, UNKNOWN, Fact, described
 from forge.session.journal import Journal
 from forge.session.streams import Stream
 from forge.tools.runtime import LocalToolRuntime
 from forge.tools.session import ToolSession
 
 MOST_LIVE = 2**18
+_STOPPED = "The call was stopped. Whatever it had done by then remains."
 
 
 class Answer(NamedTuple):
@@ -55,6 +56,10 @@ class Call(ToolSession):
 
     async def make(self, runtime: LocalToolRuntime, arguments: str) -> ToolResult:
         """If it is cancelled, it raises only when the tool has stopped."""
+        if self._early and isinstance(decision := self._early.value, Decision) and not decision.grants:
+            # Whatever the policy has become, which might not ask again.
+            message = "This call needs approval, and the user said no. Nothing was run."
+            return ToolResult.of(ForgeError(Code.PERMISSION_DENIED, message, origin="tool"))
         runtime.gate.standing = list(self._journal.now.session.approvals)
         return await runtime.acall_tool(self._call.tool, arguments, sink=self._hear, caller=self._caller, session=self)
 
@@ -64,7 +69,7 @@ class Call(ToolSession):
         assert now.turn
         if result is None:
             is_unknown = self.has_started and not can_be_stopped
-            content = UNKNOWN if is_unknown else "The call was stopped before it finished."
+            content = UNKNOWN if is_unknown else _STOPPED if self.has_started else NOT_RUN
             failure = ForgeError(Code.CANCELLED, content, origin="tool")
             kind, outcome, result = "tool.cancelled", "unknown" if is_unknown else "cancelled", ToolResult.of(failure)
         elif result.code:
@@ -150,4 +155,4 @@ class Call(ToolSession):
             self._live.add(notification.payload["chunk"])
 
     def _emit(self, text: str) -> None:
-        self._journal.record("tool.output_delta", {"call_id": self._call.call_id, "text": text})
+        self._journal.record_delta("tool.output_delta", {"call_id": self._call.call_id, "text": text})

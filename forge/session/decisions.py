@@ -45,7 +45,11 @@ def fingerprint(command: Command, secret: list[str]) -> str:
     payload = command.payload
     if secret and isinstance(answers := payload.get("answers"), dict):
         payload = payload | {"answers": answers | dict.fromkeys(secret)}
-    return digest_of([command.kind, payload])
+    try:
+        return digest_of([command.kind, payload])
+    except ValueError, TypeError, RecursionError:
+        hint = "Leave out NaN, Infinity and very deep nesting."
+        raise ForgeError(Code.VALIDATION, f"The payload of {command.kind} is not plain JSON.", hint=hint) from None
 
 
 def decide(now: Snapshot, asked: Payload, actor: str, moment: datetime) -> list[Fact]:
@@ -85,8 +89,9 @@ def can_wait_alone(turn: Turn) -> bool:
 
 def needs_recovery(now: Snapshot) -> bool:
     """Of a Session that has no owner."""
-    turn = now.open_turn
-    return not can_wait_alone(turn) if turn else now.session.status is SessionStatus.CLOSING
+    turn, is_closing = now.open_turn, now.session.status is SessionStatus.CLOSING
+    # A write that was cut short can leave a request to close without the cancellation that came with it.
+    return not can_wait_alone(turn) or (is_closing and now.session.policy.on_close == "cancel") if turn else is_closing
 
 
 def unfinished_calls(now: Snapshot, error: ForgeError, *, stopped: bool) -> list[Fact]:

@@ -18,6 +18,7 @@ from forge.session.folder import SessionFolder
 
 type Handler = Callable[[Command], Awaitable[Receipt | None]]
 
+PATIENCE_SECONDS = 30.0
 _SOCKET, _TOKEN = "owner.socket", "owner.token"
 
 
@@ -61,7 +62,7 @@ class Doorway:
             writer.close()
 
 
-async def forward(folder: SessionFolder, command: Command) -> Receipt | None:
+async def forward(folder: SessionFolder, command: Command, seconds: float = PATIENCE_SECONDS) -> Receipt | None:
     """None if no owner answered. It may have carried the command out, which a retry with the same id finds."""
     try:
         token = (folder.path / _TOKEN).read_bytes()
@@ -69,9 +70,10 @@ async def forward(folder: SessionFolder, command: Command) -> Receipt | None:
             reader, writer = await asyncio.open_unix_connection(address, limit=MAX_COMMAND_BYTES)
         try:
             writer.write(token + command.to_bytes() + b"\n")
-            return read_reply(await reader.readline())
+            # An owner that was suspended with Ctrl-Z takes the connection and says nothing.
+            return read_reply(await asyncio.wait_for(reader.readline(), seconds))
         finally:
-            writer.close()
+            writer.transport.abort()
     except OSError:
         return None
 

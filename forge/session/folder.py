@@ -98,7 +98,8 @@ class SessionFolder:
         except FileNotFoundError:
             raise no_session(self.session_id) from None
         try:
-            size = os.fstat(descriptor).st_size
+            # Not a torn last line, in whose place a new owner may put lines that are not synced yet.
+            size = self.log.size()
             os.fsync(descriptor)
             return size
         finally:

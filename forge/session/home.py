@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -55,6 +56,8 @@ class Home:
         self.workspace = (None if adapters.config else Workspace.find(start)) or Workspace(start)
         self.root = self.workspace.root
         self.sessions = adapters.sessions or self.workspace.store_path / _lane(self.root)
+        self.saving = ThreadPoolExecutor(1, "forge-revisions")
+        """Work on revisions takes turns anyway, and must not fill the event loop's few threads while it waits."""
         self._history: revisions.Workspace | None = None
         self._opening = threading.Lock()
 
@@ -109,6 +112,7 @@ class Home:
         return runtime
 
     def close(self) -> None:
+        self.saving.shutdown(wait=False)
         with self._opening:
             if self._history:
                 self._history.close()

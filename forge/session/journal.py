@@ -5,6 +5,7 @@ import fcntl
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self
 
@@ -17,15 +18,15 @@ from forge.protocol.session_commands import Command
 from forge.protocol.session_state import Snapshot
 from forge.session.folder import SessionFolder, no_session
 from forge.session.redaction import MARK, Redactor
-from forge.session.reducer import reduce
-from forge.store.disk import make_folders
-from forge.store.logfile import Appender, appending
+from forge.session.reducer import State, reduce
+from forge.store.disk import make_folders, sync_folder
+from forge.store.logfile import Appender, Position, appending
 
 LARGE = 2**16
 PREVIEW = 2000
 SNAPSHOT_EVERY = 5000
 _BULKY = ("instructions", "input", "message", "arguments", "content", "structured", "images", "output")
-_DELTAS = ("turn.output_delta", "tool.output_delta")
+_VERSION = {"major": CURRENT.major, "minor": CURRENT.minor}
 _PUBLIC, _REDACTED = {"class": "public"}, {"class": "redacted"}
 _MARK = MARK.encode()
 # Threads of their own, so that slow work elsewhere never delays an acknowledgement.
@@ -48,7 +49,8 @@ class Journal:
         self.on_commit: Callable[[], object] = lambda: None
         """Called when `durable` or `failure` has changed."""
         self._artifacts: list[bytes] = []
-        self._committing: asyncio.Task[None] | None = None
+        self._loop = asyncio.get_running_loop()
+        self._is_writing = self._is_scheduled = False
         self._committed = asyncio.Event()
         self._cause: str | None = None
 
@@ -60,7 +62,11 @@ class Journal:
         if not (create or folder.log.path.exists()):
             raise no_session(folder.session_id)
         with appending(folder.log.path):
-            make_folders(folder.path)
+            if create:
+                make_folders(folder.path.parent)
+                # Artifacts and the snapshot are as private as the log.
+                folder.path.mkdir(0o700, exist_ok=True)
+                sync_folder(folder.path.parent)
             descriptor = os.open(folder.log.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -84,49 +90,32 @@ class Journal:
 
     def record(self, kind: str, payload: dict[str, Any], command: Command | None = None) -> Event:
         """Takes effect at once, and reaches the disk soon. Returns the event, redacted but with nothing moved out."""
-        state = self.replayed.state
-        turn = state[1] if state and not kind.startswith(("session.", "workspace.restored")) else None
-        turn_id, correlation_id = (turn.turn_id, turn.correlation_id) if turn else (None, None)
-        # A delta has been redacted as part of its stream.
-        whole = payload if kind in _DELTAS else self._redacted(payload)
-        event = Event(
-            version=CURRENT,
-            event_id=new_id(),
-            seq=self._appender.end.seq + 1,
-            occurred_at=timestamp(self.clock()),
-            kind=kind,
-            session_id=self.folder.session_id,
-            turn_id=new_id() if kind == "turn.started" else turn_id,
-            command_id=command.command_id if command else None,
-            correlation_id=command.correlation_id or command.command_id if command else correlation_id,
-            causation_id=command.command_id if command else self._cause,
-            payload=whole if kind in _DELTAS else self._slimmed(whole),
-            redaction=_PUBLIC,
-        )
-        if _MARK in (record := to_json(event, exclude_none=True)):
-            event = event.model_copy(update={"redaction": _REDACTED})
-            record = to_json(event, exclude_none=True)
-        self.replayed.state = reduce(state, event)
-        self._appender.stage(record)
-        if self._committing is None and self.failure is None:
-            self._committing = asyncio.create_task(self._commit())
-        if kind in _DELTAS:
-            return event
+        # An edit would spoil an image.
+        whole = {name: one if name == "images" else self.redactor.value(one) for name, one in payload.items()}
+        fields, line = self._envelope(kind, self._slimmed(whole), command)
+        event = Event.model_validate(fields)
+        self.replayed.state = reduce(self.replayed.state, event)
+        self._stage(line)
         self._cause = event.event_id
         if command and "command_digest" in payload:
             self.replayed.note(command.command_id, self._appender.end.offset)
         return event.model_copy(update={"payload": whole}) if "artifacts" in event.payload else event
 
+    def record_delta(self, kind: str, payload: dict[str, str]) -> None:
+        """Most events are these. One changes no state, and has been redacted as part of its stream."""
+        self._stage(self._envelope(kind, payload, None)[1])
+
     async def flush(self) -> None:
         """Returns once all that has been recorded so far is on the disk."""
-        wanted = self._appender.end.seq
+        wanted = self._appender.seq
+        self._commit()
         while self.durable.seq < wanted:
             if self.failure:
                 raise ForgeError.from_json(self.failure.to_json())
             await self._committed.wait()
 
     async def drain(self) -> None:
-        while self._committing:
+        while self._is_writing or self._is_scheduled:
             await self._committed.wait()
 
     def close(self) -> None:
@@ -137,38 +126,72 @@ class Journal:
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)
         os.close(self._descriptor)
 
-    async def _commit(self) -> None:
-        loop, replayed = asyncio.get_running_loop(), self.replayed
-        while self._committing:
-            data, end, artifacts, self._artifacts = self._appender.take(), self._appender.end, self._artifacts, []
-            state, is_due = replayed.state, end.seq - replayed.saved_seq >= SNAPSHOT_EVERY
-            commands = bytes(replayed.commands) if is_due else b""
-            try:
-                await loop.run_in_executor(_writers, self._write, artifacts, data)
-                self.durable = end
-                if is_due and state:
-                    self.folder.save(state, end, commands)
-                    replayed.saved_seq = end.seq
-            except Exception as error:
-                self.failure = error if isinstance(error, ForgeError) else ForgeError(Code.INTERNAL, repr(error))
-            if self.failure or self.durable.seq == self._appender.end.seq:
-                self._committing = None
-            self._committed.set()
-            self._committed.clear()
-            self.on_commit()
+    def _envelope(self, kind: str, payload: dict[str, Any], command: Command | None) -> tuple[dict[str, Any], bytes]:
+        """An Event's fields, and their JSON. Going through the model would double the cost of a delta."""
+        fields: dict[str, Any] = {
+            "protocol": "forge.event",
+            "version": _VERSION,
+            "event_id": new_id(),
+            "seq": self._appender.seq + 1,
+            "occurred_at": timestamp(self.clock()),
+            "kind": kind,
+            "session_id": self.folder.session_id,
+        }
+        state = self.replayed.state
+        if kind == "turn.started":
+            fields["turn_id"] = new_id()
+        elif state and (turn := state[1]) and not kind.startswith(("session.", "workspace.restored")):
+            fields["turn_id"], fields["correlation_id"] = turn.turn_id, turn.correlation_id
+        if command:
+            fields["command_id"] = fields["causation_id"] = command.command_id
+            fields["correlation_id"] = command.correlation_id or command.command_id
+        elif self._cause:
+            fields["causation_id"] = self._cause
+        fields["payload"], fields["redaction"] = payload, _PUBLIC
+        if _MARK in (line := to_json(fields)):
+            fields["redaction"] = _REDACTED
+            line = to_json(fields)
+        return fields, line
 
-    def _write(self, artifacts: list[bytes], data: bytes) -> None:
-        for artifact in artifacts:
-            with appending(self.folder.path / "artifacts"):
-                self.folder.put_artifact(artifact)
-        self._appender.write(data)
+    def _stage(self, line: bytes) -> None:
+        self._appender.stage(line)
+        if not (self._is_scheduled or self._is_writing or self.failure):
+            self._is_scheduled = True
+            self._loop.call_soon(self._commit)
 
-    def _redacted(self, payload: dict[str, Any]) -> dict[str, Any]:
-        # An edit would spoil an image, or break the signature on a reply's thinking, which saw only redacted text.
-        fields = {name: one if name == "images" else self.redactor.value(one) for name, one in payload.items()}
-        if "message" in payload:
-            fields["message"]["opaque"] = payload["message"]["opaque"]
-        return fields
+    def _commit(self) -> None:
+        """Callbacks rather than a task, so that no cancellation can leave a write unaccounted for."""
+        self._is_scheduled = False
+        if not (self._is_writing or self.failure) and self.durable.seq < self._appender.seq:
+            self._is_writing, end, replayed = True, self._appender.end, self.replayed
+            is_due = end.seq - replayed.saved_seq >= SNAPSHOT_EVERY
+            snapshot = (replayed.state, end, bytes(replayed.commands)) if is_due and replayed.state else None
+            replayed.saved_seq = end.seq if snapshot else replayed.saved_seq
+            artifacts, self._artifacts = self._artifacts, []
+            _writers.submit(self._write, artifacts, self._appender.take(), end, snapshot)
+
+    def _write(
+        self, artifacts: list[bytes], data: bytes, end: Position, snapshot: tuple[State, Position, bytes] | None
+    ) -> None:
+        failure = None
+        try:
+            for artifact in artifacts:
+                with appending(self.folder.path / "artifacts"):
+                    self.folder.put_artifact(artifact)
+            self._appender.write(data)
+            if snapshot:
+                self.folder.save(*snapshot)
+        except Exception as error:
+            failure = error if isinstance(error, ForgeError) else ForgeError(Code.INTERNAL, repr(error))
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._written, end, failure)
+
+    def _written(self, end: Position, failure: ForgeError | None) -> None:
+        self._is_writing, self.failure, self.durable = False, failure, self.durable if failure else end
+        self._commit()
+        self._committed.set()
+        self._committed.clear()
+        self.on_commit()
 
     def _slimmed(self, payload: dict[str, Any]) -> dict[str, Any]:
         artifacts, previews = {}, {}

@@ -23,7 +23,6 @@ from forge.store.logfile import Position
 
 POLL_SECONDS = 0.03
 PROBE_SECONDS = 0.5
-PATIENCE_SECONDS = 30.0
 _PAGE = 256
 
 
@@ -42,7 +41,7 @@ class LocalForgeClient(ForgeClient):
         is_new = isinstance(asked, CreateSession)
         if is_new:
             self.home.make_room()
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + doorway.PATIENCE_SECONDS
         while time.monotonic() < deadline:
             if self._is_closing:
                 raise ForgeError(Code.WORKER_LOST, "Forge is shutting down.", hint="Send it again.", retryable=True)
@@ -50,7 +49,7 @@ class LocalForgeClient(ForgeClient):
                 if receipt := await owner.handle(command, self._failures.get(folder.session_id)):
                     return receipt
                 await owner.released.wait()
-            elif receipt := await doorway.forward(folder, command):
+            elif receipt := await doorway.forward(folder, command, deadline - time.monotonic()):
                 return receipt
             else:
                 await asyncio.sleep(0.005)

@@ -47,7 +47,7 @@ class Owner:
 
     async def stop(self) -> None:
         """A Turn that only waits for a person stays open. Any other fails."""
-        self._interrupt(ForgeError(Code.WORKER_LOST, "The process that ran the Turn was shut down."))
+        self._interrupt(_shut_down())
         await self.released.wait()
 
     async def _in_turn(self, command: Command | None, lost_to: ForgeError | None) -> Receipt | None:
@@ -61,8 +61,10 @@ class Owner:
                     message = "The process that ran the Turn was lost."
                     await self._abandon(lost_to or ForgeError(Code.WORKER_LOST, message, hint="Start another Turn."))
                 return await self._carry_out(command) if command else None
-            except OSError as error:
-                raise as_error(error) from None
+            except ForgeError:
+                raise
+            except Exception as error:
+                raise as_error(error) from error
             finally:
                 if not self._loop:
                     await self._release()
@@ -114,7 +116,8 @@ class Owner:
                 raise ForgeError(Code.VALIDATION, message, hint="See `forge session show`.")
         facts = decisions.decide(journal.now, asked, actor, journal.clock())
         if isinstance(asked, commands.UndoChanges):
-            return [Fact("workspace.restored", await in_thread(partial(checkpoints.undo, home, journal.folder, asked)))]
+            undo = partial(checkpoints.undo, home, journal.folder, asked)
+            return [Fact("workspace.restored", await in_thread(undo, home.saving))]
         return facts
 
     async def _act(self, asked: Payload, first: Event, pending: Pending | None) -> None:
@@ -145,8 +148,13 @@ class Owner:
             await self._doorway.open()
 
     async def _see_through(self, loop: Loop, work: asyncio.Task[Fact]) -> None:
-        """Never cancelled, so a Turn ends only when all that it started has, and always does end."""
-        await asyncio.wait([work])
+        """A Turn ends only when all that it started has, and always does end."""
+        while not work.done():
+            try:
+                await asyncio.wait([work])
+            except asyncio.CancelledError:
+                # The event loop is ending and nobody has closed the client. The lock must not stay with the process.
+                self._interrupt(_shut_down())
         failure = ForgeError(Code.CANCELLED, "The Turn was cancelled.") if work.cancelled() else work.exception()
         result = as_error(self._stopping or failure) if failure else work.result()
         try:
@@ -158,26 +166,25 @@ class Owner:
                 turn = self.journal.now.open_turn
                 is_parked = loop.is_parking and turn and decisions.can_wait_alone(turn)
                 if not (self.journal.failure or is_parked):
-                    await self._end(result, "turn_end", by_agent=loop.left_running)
+                    await self._end(result, "turn_end", left_running=loop.left_running)
             finally:
                 self._loop = None
                 await self._release()
 
     async def _abandon(self, error: ForgeError) -> None:
-        turn = self.journal.now.open_turn
-        await self._end(error, "recovery", by_agent=bool(turn and turn.call and turn.call.started and not turn.pending))
+        await self._end(error, "recovery")
         await self.journal.flush()
 
-    async def _end(self, result: Fact | ForgeError, reason: str, *, by_agent: bool) -> None:
+    async def _end(self, result: Fact | ForgeError, reason: str, *, left_running: bool = False) -> None:
         journal = self.journal
         turn = journal.now.open_turn
-        call_id = turn.call.call_id if turn and turn.call else None
         if isinstance(result, ForgeError):
             for fact in decisions.unfinished_calls(journal.now, result, stopped=reason == "turn_end"):
                 journal.record(*fact)
         if turn and turn.revision and journal.now.session.policy.checkpoints:
             try:
-                await checkpoints.save(self._home, journal, reason, by_agent=by_agent, call_id=call_id)
+                by_agent = left_running or turn.unsaved_call is not None
+                await checkpoints.save(self._home, journal, reason, by_agent=by_agent, call_id=turn.unsaved_call)
             except Exception as error:
                 result = result if isinstance(result, ForgeError) else as_error(error)
         for fact in decisions.ending(journal.now, result):
@@ -189,7 +196,7 @@ class Owner:
         if session.status is SessionStatus.CLOSED and session.turns and session.policy.checkpoints:
             # At worst, `forge gc` keeps more than it needs to.
             with suppress(ForgeError):
-                await in_thread(lambda: self._home.history().release(session.session_id))
+                await in_thread(lambda: self._home.history().release(session.session_id), self._home.saving)
 
     async def _release(self) -> None:
         await self.journal.drain()
@@ -199,7 +206,9 @@ class Owner:
         self._on_change()
 
     def _cancel(self) -> None:
-        if (work := self._work) and not work.cancelling() and work.cancel():
+        # Only once. `cancelling()` cannot tell, since a timeout inside the Turn counts in it too.
+        work, self._work = self._work, None
+        if work and work.cancel():
             timer = asyncio.get_running_loop().call_later(SLOW_STOP_SECONDS, self._still_stopping)
             work.add_done_callback(lambda _: timer.cancel())
 
@@ -222,6 +231,10 @@ class Owner:
     def _keep(self, task: asyncio.Task[Receipt | None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+
+def _shut_down() -> ForgeError:
+    return ForgeError(Code.WORKER_LOST, "The process that ran the Turn was shut down.")
 
 
 def _receipt(first: Event) -> Receipt:

@@ -14,11 +14,14 @@ MAX_DEPTH = 64
 
 _SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|PAT)(_|$)", re.I)
 _SHORTEST = 8
-# No pattern looks around itself, so a match means the same in a piece of a stream as in the whole.
+_LONGEST = 2**15
+# No pattern matches more characters than that. None looks around itself, so a match means the same in a piece
+# of a stream as in the whole.
 _PATTERNS = (
     r"sk-(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{40,400}",
     r"sk-[A-Za-z0-9]{32,400}",
-    r"[sr]k_live_[A-Za-z0-9]{20,400}",
+    r"sk_live_[A-Za-z0-9]{20,400}",
+    r"rk_live_[A-Za-z0-9]{20,400}",
     r"gh[pousr]_[A-Za-z0-9]{36,400}",
     r"github_pat_[A-Za-z0-9_]{40,400}",
     r"glpat-[A-Za-z0-9_-]{20,400}",
@@ -30,7 +33,7 @@ _PATTERNS = (
     r"AIza[A-Za-z0-9_-]{35}",
     r"eyJ[A-Za-z0-9_-]{10,800}+\.eyJ[A-Za-z0-9_-]{10,8000}+\.[A-Za-z0-9_-]{20,2000}",
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=\s\\:,]|-[A-Za-z0-9]){40,16000}+",
-    r"(?P<before>://[^\s/:@\"\\]{0,100}+:)(?P<password>[^\s/@\"\\]{8,200}+)@",
+    r"://(?P<user>[^\s/:@\"\\]{0,100}+):(?P<password>[^\s/@\"\\]{8,200}+)@",
 )
 
 
@@ -42,7 +45,7 @@ def environment_secrets(environment: Mapping[str, str], named: Iterable[str] = (
 
 def is_distinctive(value: str) -> bool:
     """Not short, a plain word, a path or a placeholder. Hiding `postgres` everywhere would stop an agent's work."""
-    ordinary = r"[a-z]{0,15}|[~/][\w./-]*[./][a-z_.-]+|[$<{%].*[>})]|\$[A-Z_]+"
+    ordinary = r"[a-z_]{0,15}|[~/][\w./-]*[./][a-z_.-]+|[$<{%].*[>})]|\$[A-Z_]+"
     return len(value) >= _SHORTEST and not re.fullmatch(ordinary, value)
 
 
@@ -53,14 +56,14 @@ class Redactor:
 
     def add(self, secrets: Iterable[str]) -> None:
         # Tool arguments and some results are JSON text, in which a secret may be escaped.
-        spellings = {spelt for one in secrets for spelt in (one, json.dumps(one)[1:-1]) if one}
-        self._secrets |= spellings
+        for one in filter(None, secrets):
+            self._secrets |= {one, json.dumps(one)[1:-1], json.dumps(one, ensure_ascii=False)[1:-1]}
 
     def text(self, text: str) -> str:
         """Also makes it valid Unicode."""
         if not text.isascii():
             text = text.encode(errors="replace").decode()
-        return _compiled(self._secrets)[0].sub(_replacement, text)
+        return _whole(self._secrets).sub(self._replacement, text)
 
     def value(self, value: Any, depth: int = 0) -> Any:
         """Any value, as JSON that every reader can parse."""
@@ -78,20 +81,27 @@ class Redactor:
 
     def settled(self, text: str) -> int:
         """How much of a stream's `text` is safe to judge now. The rest could still become a secret."""
-        whole, unfinished = _compiled(self._secrets)
-        found = unfinished.search(text, partial=True)
-        end = found.start() if found else len(text)
-        return next((one.start() for one in whole.finditer(text) if one.start() < end < one.end()), end)
+        longest = max([_LONGEST, *map(len, self._secrets)])
+        if not (found := _unfinished(self._secrets).search(text, max(0, len(text) - longest), partial=True)):
+            return len(text)
+        end = found.start()
+        matches = _whole(self._secrets).finditer(text) if end < len(text) else ()
+        return next((one.start() for one in matches if one.start() < end < one.end()), end)
 
-
-def _replacement(found: regex.Match[str]) -> str:
-    if found["password"] is None:
-        return MARK
-    return f"{found['before']}{MARK}@" if is_distinctive(found["password"]) else found[0]
+    def _replacement(self, found: re.Match[str]) -> str:
+        if (password := found["password"]) is None:
+            return MARK
+        # A token often stands in the user's place.
+        return f"://{self.text(found['user'])}:{MARK if is_distinctive(password) else self.text(password)}@"
 
 
 @lru_cache(32)
-def _compiled(secrets: frozenset[str]) -> tuple[regex.Pattern[str], regex.Pattern[str]]:
-    choices = "|".join([*map(regex.escape, sorted(secrets, key=len, reverse=True)), *_PATTERNS])
-    # Nothing matches the second's last character, so it finds only matches that run into the end of the text.
-    return regex.compile(choices), regex.compile(rf"(?:{choices})\Z[\s\S]")
+def _whole(secrets: frozenset[str]) -> re.Pattern[str]:
+    """Each choice starts with a literal, which lets `re` skip to the places where one could begin."""
+    return re.compile("|".join([*map(re.escape, sorted(secrets, key=len, reverse=True)), *_PATTERNS]))
+
+
+@lru_cache(32)
+def _unfinished(secrets: frozenset[str]) -> regex.Pattern[str]:
+    """Nothing matches its last character, so it finds only matches that run into the end of the text."""
+    return regex.compile(rf"(?:{_whole(secrets).pattern})\Z[\s\S]")

@@ -8,7 +8,7 @@ from forge.protocol.session_events import CALL_ENDINGS, EVENTS
 from forge.protocol.session_policy import Policy
 from forge.protocol.session_state import Call, Pending, Session, SessionStatus, Turn, TurnStatus, Usage
 from forge.protocol.text import clipped
-from forge.protocol.tools import Approval
+from forge.protocol.tools import Approval, Capability
 
 S, T = SessionStatus, TurnStatus
 
@@ -121,19 +121,24 @@ def _turn(turn: Turn | None, event: Event) -> Turn | None:
             raise _impossible(event, "comes before a call has ended")
     match kind:
         case "model.requested":
-            changes |= {"asking_model": True, "steps": turn.steps + 1}
+            changes |= {"asking_model": True, "steps": turn.steps + 1, "unsaved_call": None}
         case "model.completed" | "model.failed":
             changes["asking_model"] = False
         case "model.usage_recorded":
             changes["usage"] = turn.usage.plus(Usage.model_validate(payload))
-        case "tool.requested" | "tool.started":
-            changes["call"] = Call(call_id=payload["call_id"], tool=payload["tool"], started=kind == "tool.started")
+        case "tool.requested":
+            can_change = payload["capability"] not in (None, Capability.READ, Capability.SESSION)
+            call = Call(call_id=payload["call_id"], tool=payload["tool"], changes=can_change)
+            changes |= {"call": call, "unsaved_call": None}
+        case "tool.started" if turn.call:
+            call = turn.call.model_copy(update={"started": True})
+            changes |= {"call": call, "unsaved_call": call.call_id if call.changes else None}
         case "tool.approval_required":
             changes["pending"] = Pending(request_id=event.event_id, kind="approval", request=payload["request"])
         case "turn.input_requested":
             changes["pending"] = Pending(request_id=event.event_id, kind="input", request=payload["request"])
         case "workspace.revision_created":
-            changes["revision"] = payload["revision"]
+            changes |= {"revision": payload["revision"], "unsaved_call": None}
         case "turn.failed":
             changes["error"] = payload["error"]
         case _ if kind in CALL_ENDINGS:

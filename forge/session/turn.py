@@ -6,6 +6,8 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
+from pydantic import JsonValue
+
 from forge.protocol.canonical import digest
 from forge.protocol.conversation import Message, ToolCall
 from forge.protocol.errors import Code, ForgeError, suggest
@@ -45,6 +47,7 @@ class Loop:
         self._runtimes: dict[str | None, LocalToolRuntime] = {}
         self._conversation = Conversation("")
         self._secret_results: dict[tuple[str | None, str], str] = {}
+        self._secret_thoughts: dict[str, JsonValue] = {}
 
     async def run(self) -> Fact:
         await self._journal.flush()
@@ -66,7 +69,9 @@ class Loop:
         schemas = [tool.schema() for tool in await self._tools()]
         self._record("model.requested", {"step": self._turn.steps + 1})
         await self._journal.flush()
-        live = Stream(self._journal.redactor, lambda text: self._record("turn.output_delta", {"text": text}))
+        live = Stream(
+            self._journal.redactor, lambda text: self._journal.record_delta("turn.output_delta", {"text": text})
+        )
 
         async def on_text(text: str) -> None:
             live.add(text)
@@ -78,7 +83,7 @@ class Loop:
             reply = await chat.reply(list(map(self._unmasked, self._conversation.messages)), schemas, on_text, on_retry)
         finally:
             live.close()
-        facts = {"message": reply.message.to_json(), "model": reply.model, "truncated": reply.truncated}
+        facts = {"message": self._masked(reply.message).to_json(), "model": reply.model, "truncated": reply.truncated}
         self._record("model.completed", facts)
         used = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens, "cost": reply.cost}
         self._record("model.usage_recorded", used)
@@ -135,7 +140,16 @@ class Loop:
             self._secret_results[asked.id, self._journal.redactor.text(content)] = result.content
         return ToolResult(content, False, masked)
 
+    def _masked(self, reply: Message) -> Message:
+        """An edit would break the signature on the model's thinking, so any that holds a secret is not stored."""
+        if self._journal.redactor.value(reply.opaque) == reply.opaque:
+            return reply
+        self._secret_thoughts[key := new_id()] = reply.opaque
+        return reply.model_copy(update={"opaque": key})
+
     def _unmasked(self, message: Message) -> Message:
+        if isinstance(message.opaque, str):
+            return message.model_copy(update={"opaque": self._secret_thoughts.get(message.opaque)})
         secret = self._secret_results and self._secret_results.get((message.tool_call_id, message.text))
         return message.model_copy(update={"text": secret}) if secret else message
 

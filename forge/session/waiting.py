@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import Executor
 from contextlib import suppress
 
 
@@ -15,5 +16,5 @@ async def to_the_end[Value](work: asyncio.Future[Value]) -> Value:
                 await asyncio.shield(work)
 
 
-async def in_thread[Value](work: Callable[[], Value]) -> Value:
-    return await to_the_end(asyncio.get_running_loop().run_in_executor(None, work))
+async def in_thread[Value](work: Callable[[], Value], pool: Executor | None = None) -> Value:
+    return await to_the_end(asyncio.get_running_loop().run_in_executor(pool, work))

@@ -1,12 +1,16 @@
-"""A hash-chained log in one JSONL file. An event counts once its whole line is there."""
+"""A hash-chained log in one JSONL file. An event counts once its whole line is there.
 
-import mmap
+A whole line never changes, but a writer may cut off a torn last one at any moment. So readers take no lock, stop at the
+last line break that they saw, and never map the file, which would turn that cut into a SIGBUS.
+"""
+
 import os
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import Event
@@ -27,6 +31,7 @@ class Position(NamedTuple):
 
 
 START = Position()
+_BLOCK = 2**16
 
 
 class LogFile:
@@ -45,64 +50,86 @@ class LogFile:
 
     def lines(self, after: Position = START, until: int | None = None) -> Iterator[bytes]:
         """Each line past `after` that ends by the offset `until`, verified."""
-        if self.path.exists():
-            yield from chain.verified(self._whole(after.offset, until), str(self.path), after.hash, after.seq + 1)
+        return chain.verified(self._whole(after.offset, until), str(self.path), after.hash, after.seq + 1)
+
+    def size(self) -> int:
+        """Of the whole lines."""
+        with self._opened() as (_, whole):
+            return whole
 
     def position(self, seq: int) -> Position:
         """After event `seq`, or after the last if the log is shorter. Costs the logarithm of the log's length."""
-        if seq <= 0:
-            return START
-        with self._mapped() as data:
-            whole = data.rfind(b"\n") + 1
-            found = bisect_left(range(whole), seq, key=lambda offset: self._around(data, offset)[1].seq)
-            return self._around(data, min(found, whole - 1))[1] if whole else START
+        with self._opened() as (file, whole):
+            if seq <= 0 or not whole:
+                return START
+            found = bisect_left(range(whole), seq, key=lambda offset: self._around(file, offset)[1].seq)
+            return self._around(file, min(found, whole - 1))[1]
 
     def end(self) -> Position:
-        with self._mapped() as data:
-            last = data.rfind(b"\n")
-            return self._around(data, last)[1] if last >= 0 else START
+        with self._opened() as (file, whole):
+            return self._around(file, whole - 1)[1] if whole else START
 
     def ending_at(self, offset: int) -> Event | None:
         """The event whose line ends at `offset`, if there is one."""
-        with self._mapped() as data:
-            return self._around(data, offset - 1)[0] if data[offset - 1 : offset] == b"\n" else None
+        with self._opened() as (file, whole):
+            if not 0 < offset <= whole:
+                return None
+            event, after = self._around(file, offset - 1)
+            return event if after.offset == offset else None
 
     def newest_first(self, containing: bytes = b"\n") -> Iterator[Event]:
         """Checks each line that it yields against its own hash, but not the chain."""
-        with self._mapped() as data:
-            end = data.rfind(b"\n") + 1
-            while (found := data.rfind(containing, 0, end)) >= 0:
-                end = data.rfind(b"\n", 0, found) + 1
-                yield self._around(data, found)[0]
+        with self._opened() as (file, start):
+            while start:
+                stop, start = start, _line_start(file, max(0, start - _BLOCK))
+                file.seek(start)
+                data = file.read(end := stop - start)
+                while (found := data.rfind(containing, 0, end)) >= 0:
+                    end = data.rfind(b"\n", 0, found) + 1
+                    yield self._checked(file, start + end, data[end : data.index(b"\n", found) + 1])
 
     def _whole(self, offset: int, until: int | None) -> Iterator[bytes]:
-        with self.path.open("rb", buffering=2**16) as file:
+        with self._opened() as (file, whole):
+            room = (whole if until is None else min(whole, until)) - offset
             file.seek(offset)
             for line in file:
-                offset += len(line)
-                if line[-1] != 10 or (until is not None and offset > until):
+                if (room := room - len(line)) < 0:
                     return
                 yield line
 
-    def _around(self, data: mmap.mmap | bytes, offset: int) -> tuple[Event, Position]:
-        start, end = data.rfind(b"\n", 0, offset) + 1, data.find(b"\n", offset) + 1
-        if not chain.is_intact(line := data[start:end]):
-            number = data[:start].count(b"\n") + 1
+    def _around(self, file: BinaryIO, offset: int) -> tuple[Event, Position]:
+        file.seek(start := _line_start(file, offset))
+        event = self._checked(file, start, line := file.readline())
+        return event, Position(event.seq, chain.hash_of(line), start + len(line))
+
+    def _checked(self, file: BinaryIO, start: int, line: bytes) -> Event:
+        if not chain.is_intact(line):
+            file.seek(0)
+            number = sum(file.read(min(_BLOCK, start - at)).count(b"\n") for at in range(0, start, _BLOCK)) + 1
             raise ForgeError(
                 Code.STORAGE_ERROR,
                 f"Line {number} of {self.path} does not match its hash.",
                 hint="Restore the file from a backup, or move it aside to start a new log.",
             )
-        event = parse_line(line)
-        return event, Position(event.seq, chain.hash_of(line), end)
+        return parse_line(line)
 
     @contextmanager
-    def _mapped(self) -> Iterator[mmap.mmap | bytes]:
-        if not self.path.exists() or not self.path.stat().st_size:
-            yield b""
-            return
-        with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            yield data
+    def _opened(self) -> Iterator[tuple[BinaryIO, int]]:
+        """The file, and where its last whole line ends."""
+        with self.path.open("rb") if self.path.exists() else BytesIO() as file:
+            size = file.seek(0, os.SEEK_END)
+            yield file, _line_start(file, size)
+
+
+def _line_start(file: BinaryIO, offset: int) -> int:
+    """Just after the last line break before `offset`."""
+    size = 2**10
+    while offset:
+        start = max(0, offset - size)
+        if (found := os.pread(file.fileno(), offset - start, start).rfind(b"\n")) >= 0:
+            return start + found + 1
+        offset, size = start, _BLOCK
+    return 0
 
 
 class Appender:
@@ -111,7 +138,7 @@ class Appender:
     def __init__(self, path: Path, descriptor: int, end: Position) -> None:
         """`descriptor` is open for appending, and `end` follows the last whole line."""
         self._path, self._descriptor = path, descriptor
-        self._seq, self._hash, self._offset = end
+        self.seq, self._hash, self._offset = end
         self._staged: list[bytes] = []
         self._is_new = not end.offset
         # What follows the last line break is a killed writer's, and nobody has seen it.
@@ -121,11 +148,11 @@ class Appender:
 
     @property
     def end(self) -> Position:
-        return Position(self._seq, self._hash, self._offset)
+        return Position(self.seq, self._hash, self._offset)
 
     def stage(self, record: bytes) -> None:
         self._staged.append(line := chain.seal(record, self._hash))
-        self._seq += 1
+        self.seq += 1
         self._hash = chain.hash_of(line)
         self._offset += len(line)
 
@@ -137,12 +164,13 @@ class Appender:
         """Returns once `data` is on the disk. After a failure the log is whole, and this Appender is of no more use."""
         written = 0
         try:
-            while written < len(data):
-                written += os.write(self._descriptor, data[written:])
-            os.fsync(self._descriptor)
+            # First, so that a log which holds anything is certain to be in its folder.
             if self._is_new:
                 sync_folder(self._path.parent)
                 self._is_new = False
+            while written < len(data):
+                written += os.write(self._descriptor, data[written:])
+            os.fsync(self._descriptor)
         except OSError:
             with appending(self._path):
                 # Whole lines stay, since a reader in another process may have synced and shown them.

@@ -201,8 +201,9 @@ class WriteStdin(ToolExecutor[StdinArguments]):
         if data and not command.tty:
             hint = "Start it with tty=true."
             raise ForgeError(Code.VALIDATION, f"Exec session {number} has no terminal.", hint=hint, origin="tool")
-        if data and escalated:
-            context.approve(Need(UNSANDBOXED, "it types into a command outside the sandbox", (f"process:{number}",)))
+        need = Need(UNSANDBOXED, "it types into a command outside the sandbox", (f"process:{number}",))
+        # Even with nothing to ask, since this is how a host learns that the call is about to act.
+        context.approve(need if data and escalated else None)
         command.stream_to(_emitter(context, number, command.tty))
         seconds = _clamped(arguments.yield_time_ms, *((250, 30_000) if data else (5000, 300_000)))
         sent = command.type(data, time.monotonic() + max(seconds, 5), context.cancellation)
