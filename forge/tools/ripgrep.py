@@ -111,8 +111,12 @@ class Ripgrep:
         return left
 
     def _profile(self) -> Profile:
-        commands = self._context.boundary.profile(self._folder)
+        boundary = self._context.boundary
+        commands = boundary.profile(self._folder)
         readable = (*commands.readable, *commands.writable, Path(self._program))
+        if all(path.startswith("/usr/") for path in (self._program, os.path.realpath(self._program))):
+            # The system's own needs none of the user's toolchains, each of which costs a mount.
+            readable = tuple(path for path in readable if boundary.access(str(path)) is not Access.HIDDEN)
         return replace(commands, readable=readable, writable=(), network=False)
 
 
