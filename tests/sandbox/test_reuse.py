@@ -57,7 +57,8 @@ def test_each_command_can_run_its_full_share_of_new_programs(shell):
     assert {shell(script) for _ in range(TURNS)} == {""}
 
 
-def test_commands_run_after_idle_supervisors_are_killed(shell, monkeypatch):
+def test_commands_run_after_idle_supervisors_are_killed(shell, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # one may be killed while it clears up
     monkeypatch.setattr(process, "_launcher", launcher := process._Launcher())
     for _ in range(TURNS):
         shell(":")
