@@ -1,6 +1,5 @@
 """Checks a generated target whole, and only then writes and registers it."""
 
-import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +24,7 @@ from forge_evolution.ledger import Command
 from forge_evolution.running.bench import Bench
 from forge_evolution.running.prompt import renderer
 from forge_evolution.targets import lay_out, register, template
+lazy from forge.workers.background import run_blocking
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def install(context: Context, command: Command, draft: Draft) -> Added:
         return {**read_folder(workspace.root, patterns), **select(files, patterns)}
 
     judge = Judge(name, config, source)
-    asyncio.run(_rehearse(workspace, config, judge, read_target(workspace, config, judge, source)))
+    run_blocking(_rehearse(workspace, config, judge, read_target(workspace, config, judge, source)))
 
     written = lay_out(workspace, files | template("forge.toml", ".gitignore"))
     with context.transaction(command) as transaction:

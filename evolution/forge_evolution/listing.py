@@ -1,6 +1,5 @@
 """Writes down which tests a suite has, so that one that later goes missing is noticed."""
 
-import asyncio
 import csv
 import io
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from forge_evolution.running.bench import Bench
 from forge_evolution.running.junit import PASSED, SKIPPED
 from forge_evolution.running.trusted_tests import TrustedTests
 from forge_evolution.suite import Suite
+lazy from forge.workers.background import run_blocking
 
 
 class Listed(Record):
@@ -50,7 +50,7 @@ def list_tests(context: Context, target: str) -> Listed:
     judge = Judge(target, config, source)
     files = read_target(workspace, config, judge, on_disk)
     with Bench(workspace, config.sandbox, judge.suite.runner) as bench:
-        run = asyncio.run(TrustedTests(bench, judge, files).run_all())
+        run = run_blocking(TrustedTests(bench, judge, files).run_all())
     skipped = [test for test, outcome in run.outcomes.items() if outcome.status == SKIPPED]
     added = sorted(run.outcomes.keys() - {*known, *skipped, ""})
     if run.error or not (known or added):

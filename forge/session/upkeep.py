@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from forge.protocol.session_state import Session, SessionStatus
 from forge.session.folder import SessionFolder, session_ids
 from forge.workspace.layout import Workspace
 lazy from forge.session.local import LocalForgeClient
+lazy from forge.workers.background import run_blocking
 
 
 def using(workspace: Workspace, target: str, versions: Collection[str]) -> list[str]:
@@ -38,9 +38,7 @@ def withdraw(workspace: Workspace, named: Collection[str], reason: str) -> None:
         await asyncio.gather(*(close(one) for one in _open_sessions(workspace.store_path) if one.session_id in named))
 
     if named:
-        # The caller's thread may have an event loop of its own.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, close_all()).result()
+        run_blocking(close_all())
 
 
 def verify(store: Path) -> tuple[int, list[str]]:

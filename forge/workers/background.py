@@ -2,8 +2,10 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import CancelledError, Future
+from contextlib import closing
+from typing import Any
 
 from forge.protocol.errors import Code, ForgeError
 from forge.tools.cancellation import Cancellation
@@ -53,6 +55,18 @@ class Background:
 
     def _serve(self) -> None:
         asyncio.run(self._done.wait(), loop_factory=lambda: self._loop)
+
+
+def run_blocking[Value](work: Coroutine[Any, Any, Value]) -> Value:
+    """`asyncio.run`, which also works on a thread that has a loop already, as a notebook's does."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with closing(Background()) as background:
+            return background.run(lambda: work)
+    return asyncio.run(work)
 
 
 def _closed() -> ForgeError:

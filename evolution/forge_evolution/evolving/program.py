@@ -1,6 +1,5 @@
 """A user's command as the proposer. It edits the target's files, in a sandbox that adds only the train cases."""
 
-import asyncio
 import json
 import random
 import shlex
@@ -14,6 +13,7 @@ from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import File, Files
 from forge.protocol.text import counted
 from forge.providers.gateway import Gateway
+from forge.workers.background import run_blocking
 from forge.workspace.sources import read_folder
 from forge_evolution.evolving.proposing_model import PROPOSING
 from forge_evolution.evolving.search import Outcome, Search
@@ -62,7 +62,7 @@ class Program:
                 return
             # What is held back pays for trying its proposal.
             calls = search.calls_left - size * max(1, search.calls_per_case)
-            files = asyncio.run(self._edit(search, best, results, calls))
+            files = run_blocking(self._edit(search, best, results, calls))
             if files == best:
                 return
             if flaw := search.flaw(files):

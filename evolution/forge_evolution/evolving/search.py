@@ -1,6 +1,5 @@
 """What a proposer is given: the active version, the train cases, and metered ways to try a version or ask a model."""
 
-import asyncio
 import copy
 import math
 import os
@@ -14,6 +13,7 @@ from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files, content_hash
 from forge.protocol.records import Record
 from forge.providers import Models, Reply, Usage
+from forge.workers.background import run_blocking
 from forge.workers.confinement import blotted
 from forge_evolution.evolving import templates
 from forge_evolution.evolving.checkpoint import Tally
@@ -136,7 +136,7 @@ class Search:
                 answers = await renderer(bench, job.judge, {**job.judge.runner_files, **files}).call(inputs)
             return [None if answer.error else answer.value for answer in answers]
 
-        return asyncio.run(render())
+        return run_blocking(render())
 
     def ask(self, text: str) -> Reply:
         """One call to the proposer's model."""
@@ -149,7 +149,7 @@ class Search:
                     provider, [{"role": "user", "content": text}], side=PROPOSING, repeat=repeat
                 )
 
-        return asyncio.run(ask())
+        return run_blocking(ask())
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[tuple[Bench, Models, str | None, int]]:
