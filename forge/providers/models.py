@@ -32,7 +32,7 @@ class Models:
     """Use with `async with`.
 
     `recordings` holds the frozen bytes of those being replayed; `root` is where one being recorded is written.
-    `backends` answer for the providers that are not servers, and are closed with this.
+    `backends` answer for the providers that are not servers within reach, and are closed with this.
     Replies are saved under `run`. Without `reuse` only those are read, which is how an interrupted run resumes.
     """
 
@@ -57,7 +57,7 @@ class Models:
         self.usage = self._meter.usage
         self._in_flight: dict[tuple[bytes, str | None], asyncio.Event] = {}
         self._endpoints = {
-            name: Endpoint(name, config, self._meter, backends[name] if config.function else Server(name, config))
+            name: Endpoint(name, config, self._meter, backends.get(name) or Server(name, config))
             for name, config in configs.items()
             if config.api != "replay"
         }

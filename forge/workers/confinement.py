@@ -24,15 +24,21 @@ def code_profile(folder: Path, python: Path, hidden: Sequence[Path], memory_mb: 
     return Profile(cwd=folder, readable=(folder, PACKAGE, *libraries), hidden=tuple(hidden), memory_mb=memory_mb)
 
 
-def granted(names: Sequence[str], keys: Collection[str | None], place: str, instead: str) -> dict[str, str]:
+def granted(
+    names: Sequence[str],
+    keys: Collection[str | None],
+    place: str,
+    instead: str,
+    environ: Mapping[str, str] = os.environ,
+) -> dict[str, str]:
     """The values of `names`, none of which may be among `keys`, or be Forge's own. `instead` is the cure for that."""
     for name in names:
         if name in keys or name in _VENDORS_KEYS or name.startswith("FORGE_"):
             raise ForgeError(Code.VALIDATION, f"{place} names {name}, which stays with the controller.", hint=instead)
-        if name not in os.environ:
+        if name not in environ:
             hint = "Set it, or remove it from the list."
             raise ForgeError(Code.VALIDATION, f"{place} names {name}, which is not set.", hint=hint)
-    return {name: os.environ[name] for name in names}
+    return {name: environ[name] for name in names}
 
 
 def blotted(text: str, variables: Mapping[str, str]) -> str:

@@ -4,6 +4,18 @@ from typing import Annotated
 
 import typer
 
+lazy from forge.cluster import settings
+
+
+def _can_join(address: str | None) -> str | None:
+    """Checked first, so that a slip leaves no failed evaluation in the ledger."""
+    if address is not None:
+        settings.require_pulsing()
+        settings.passphrase()
+        settings.address(address)
+    return address
+
+
 Target = Annotated[str, typer.Argument(metavar="TARGET", help="A target of .pulsing/forge.toml.")]
 CandidateId = Annotated[
     str | None, typer.Argument(metavar="CANDIDATE", help="An id or its start. Left out, the latest fitting one.")
@@ -21,6 +33,9 @@ NoCache = Annotated[bool, typer.Option("--no-cache", help="Use no reply of an ea
 MaxCalls = Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop with no verdict rather than call more.")]
 MaxCost = Annotated[
     float | None, typer.Option(min=0, metavar="USD", help="Stop with no verdict rather than spend more.")
+]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="ADDR", help="Run the cases on the cluster of this node.", callback=_can_join)
 ]
 AllowBrokenBaseline = Annotated[
     bool, typer.Option("--allow-broken-baseline", help="Give a verdict even though the baseline cannot run.")

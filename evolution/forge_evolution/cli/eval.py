@@ -8,7 +8,7 @@ from forge.cli.shell import NO, CommandId, Json, new_app
 from forge.cli.terminal import emit, show_next
 from forge_evolution import evaluation
 from forge_evolution.candidates import create_command
-from forge_evolution.cli.arguments import AllowBrokenBaseline, CandidateId, Full, MaxCalls, MaxCost, NoCache
+from forge_evolution.cli.arguments import AllowBrokenBaseline, CandidateId, Cluster, Full, MaxCalls, MaxCost, NoCache
 from forge_evolution.cli.progress import progress
 from forge_evolution.context import Context
 from forge_evolution.report import Report
@@ -28,12 +28,13 @@ def run(
     max_calls: MaxCalls = None,
     max_cost: MaxCost = None,
     allow_broken_baseline: AllowBrokenBaseline = False,
+    cluster: Cluster = None,
     command_id: CommandId = None,
     json: Json = False,
 ) -> int:
     """Run both versions on the frozen suite, and give the verdict. Exits 0 only if the Candidate qualifies."""
     context = Context()
-    options = Options(full, not no_cache, max_calls, max_cost, allow_broken_baseline)
+    options = Options(full, not no_cache, max_calls, max_cost, allow_broken_baseline, cluster=cluster)
     with progress() as update:
         report = evaluation.evaluate(context, candidate, options, progress=update, command_id=command_id)
     emit(report.to_json()) if json else _show(context, report, 3)

@@ -1,6 +1,7 @@
 """What a suite lets its program use beyond the version's own files."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,13 +30,18 @@ class Access:
                 link.symlink_to(path)
 
 
+def runner_variables(judge: Judge, environ: Mapping[str, str]) -> dict[str, str]:
+    keys = {name for provider in judge.providers.values() for name in provider.variables}
+    place, instead = f"{judge.suite_file}: runner.env", "Remove it. The gateway needs no key."
+    return granted(judge.suite.runner.env, keys, place, instead, environ)
+
+
 def declared_access(bench: Bench, judge: Judge, files: Files) -> Access:
     def refuse(what: str, cure: str) -> ForgeError:
         return ForgeError(Code.VALIDATION, f"{judge.suite_file}: runner.{what}.", hint=cure)
 
     settings = judge.suite.runner
-    keys = {name for provider in judge.providers.values() for name in provider.variables}
-    variables = granted(settings.env, keys, f"{judge.suite_file}: runner.env", "Remove it. The gateway needs no key.")
+    variables = runner_variables(judge, bench.environ)
     readable = tuple(Path(os.path.normpath(bench.root / Path(path).expanduser())) for path in settings.read_only)
     guarded = [*bench.private, *(bench.root / path for path in (*judge.files, *files))]
     for spelling, path in zip(settings.read_only, readable, strict=True):

@@ -64,7 +64,7 @@ class AgentRunner:
             finally:
                 grant.close()
             try:
-                _cut_links_out(folder, self._access.readable)
+                cut_links_out(folder, self._access.readable)
             except OSError as error:
                 return output._replace(error=f"its workspace cannot be read: {error.strerror}")
             return output._replace(workspace=folder, release=held.pop_all().close)
@@ -101,7 +101,7 @@ class _OutsideAgent:
         return printed(await execute(self._sandbox, argv, profile, given, self._timeout, lambda: grant.waiting))
 
 
-def _cut_links_out(folder: Path, granted: Sequence[Path]) -> None:
+def cut_links_out(folder: Path, granted: Sequence[Path]) -> None:
     """A check sees more than the agent did, and must not be led by a link to compare an answer with itself."""
 
     def fail(error: OSError) -> None:

@@ -28,6 +28,8 @@ class Bench(ExitStack):
         self.sandbox = select(os.environ.get("FORGE_SANDBOX") or sandbox)
         self.private = (workspace.store_path.parent, workspace.cache_path, Path(__file__).parents[1])
         """These hold expected answers, the other side's replies, or the controller."""
+        self.environ: Mapping[str, str] = os.environ
+        """Where the variables that a suite grants come from."""
         self._limits = limits
 
     def folder(self, files: Files) -> Path:

@@ -1,8 +1,7 @@
 """One evaluation, from two sets of files to a report."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict
 
@@ -10,6 +9,8 @@ from forge.protocol.canonical import digest
 from forge.protocol.events import timestamp
 from forge.protocol.files import content_hash
 from forge.providers import Budget, Models, Usage
+from forge.providers.backend import Backend
+from forge.workers.background import run_blocking
 from forge_evolution.records import Pin
 from forge_evolution.report import Cases, Report
 from forge_evolution.running import environment
@@ -18,11 +19,13 @@ from forge_evolution.running.job import BASELINE, CANDIDATE, SIDES, InvalidCandi
 from forge_evolution.running.journal import Journal, kept_seconds
 from forge_evolution.running.prompt import PromptRunner
 from forge_evolution.running.runner import Output, Runner
-from forge_evolution.running.trials import Results, Trials
+from forge_evolution.running.trials import Marker, Results, Trials
 from forge_evolution.scorers import Scores
 from forge_evolution.statistics import Observation, Trial, Verdict
+lazy from forge.cluster.node import Node
 lazy from forge.providers.gateway import Gateway
 lazy from forge.workers.provider import PythonProvider
+lazy from forge_evolution.cluster.crew import Crew
 lazy from forge_evolution.running.agent import AgentRunner
 lazy from forge_evolution.running.harness import steering
 lazy from forge_evolution.running.programs import ProgramRunner
@@ -33,12 +36,12 @@ lazy from forge_evolution.running.trusted_tests import TrustedTests
 
 def compare(job: Job) -> Report:
     """Raises ForgeError when there is no verdict."""
-    return asyncio.run(_compare(job))
+    return run_blocking(_compare(job))
 
 
 def sample(job: Job) -> tuple[list[tuple[Output, Scores]], Usage]:
     """The Candidate's result on each case in order, with no baseline and no verdict."""
-    return asyncio.run(_sample(job))
+    return run_blocking(_sample(job))
 
 
 async def _compare(job: Job) -> Report:
@@ -56,17 +59,24 @@ async def _compare(job: Job) -> Report:
 
     async with AsyncExitStack() as stack:
         bench = stack.enter_context(Bench(job.workspace, job.sandbox, settings))
-        models = await stack.enter_async_context(_models(job, bench, budget))
-        packages = environment.installed(bench, judge)
-        runners = await _runners(job, SIDES, bench, models, stack)
-        await Trials(job, bench, models, runners, record).run(iter(comparison.next_batch, []))
+        crew = Crew(job, stack.enter_context(Node(options.cluster))) if options.cluster else None
+        models = await stack.enter_async_context(_models(job, bench, budget, crew.backends if crew else {}))
+        packages, batches = environment.installed(bench, judge, with_runner=not crew), iter(comparison.next_batch, [])
+        if crew:
+            _refuse_steering(job)
+            await crew.run(bench, models, Marker(job, bench, models, len(SIDES), record), batches)
+        else:
+            runners = await open_runners(job, SIDES, bench, models, stack)
+            await Trials(job, bench, models, runners, record).run(batches)
 
     old = journal.tallies[BASELINE]
     if (baseline_broken := old.crashes == old.trials) and not options.allow_broken_baseline:
         raise broken_baseline(f"It failed on every case, such as {old.first_crash}")
     decision = comparison.decision()
     sides = {name: tally.side() for name, tally in journal.tallies.items()}
-    differences = environment.differences(job, sides, packages, environment.installed(bench, judge))
+    differences = environment.differences(
+        job, sides, packages, environment.installed(bench, judge, with_runner=not crew)
+    )
     unfair = f"The two sides did not run alike: {'; '.join(differences)}. Run it again with --no-cache."
     changed = {
         kind: [cases[case].id for case in getattr(decision, kind)]
@@ -107,7 +117,7 @@ async def _compare(job: Job) -> Report:
             "calls": budget.calls,
             "dollars": budget.dollars,
         },
-        environment=environment.describe(job, bench, packages),
+        environment=environment.describe(job, bench, packages).model_copy(update=crew.record() if crew else {}),
         sides=sides,
         environment_differences=differences,
         non_reproducible=environment.non_reproducible(job),
@@ -119,7 +129,7 @@ async def _sample(job: Job) -> tuple[list[tuple[Output, Scores]], Usage]:
     found: dict[Trial, Results] = {}
     async with AsyncExitStack() as stack:
         bench, models = await stack.enter_async_context(open_models(job))
-        runners = await _runners(job, [CANDIDATE], bench, models, stack)
+        runners = await open_runners(job, [CANDIDATE], bench, models, stack)
         trials = Trials(job, bench, models, runners, found.__setitem__)
         await trials.run([[Trial(case, 0) for case in range(len(job.judge.table.cases))]])
     return [found[trial][CANDIDATE] for trial in sorted(found)], models.usage
@@ -129,7 +139,7 @@ async def _sample(job: Job) -> tuple[list[tuple[Output, Scores]], Usage]:
 async def open_models(job: Job) -> AsyncIterator[tuple[Bench, Models]]:
     async with AsyncExitStack() as stack:
         bench = stack.enter_context(Bench(job.workspace, job.sandbox, job.judge.suite.runner))
-        yield bench, await stack.enter_async_context(_models(job, bench, _budget(job)))
+        yield bench, await stack.enter_async_context(_models(job, bench, _budget(job), {}))
 
 
 def _budget(job: Job) -> Budget:
@@ -141,7 +151,7 @@ def _budget(job: Job) -> Budget:
     )
 
 
-def _models(job: Job, bench: Bench, budget: Budget) -> Models:
+def _models(job: Job, bench: Bench, budget: Budget, on_nodes: Mapping[str, Backend]) -> Models:
     keys = {provider.key_variable for provider in job.providers.values()}
     backends = {
         name: PythonProvider(name, provider, job.provider_files(name), bench.sandbox, bench.root, bench.private, keys)
@@ -156,20 +166,25 @@ def _models(job: Job, bench: Bench, budget: Budget) -> Models:
         run=job.run,
         reuse=job.options.cache,
         budget=budget,
-        backends=backends,
+        backends={**backends, **on_nodes},
     )
 
 
-async def _runners(
+def _refuse_steering(job: Job) -> None:
+    judge = job.judge
+    if judge.suite.runner.type == "tests" and (steered := steering(job.baseline, job.candidate, judge.runner_command)):
+        raise InvalidCandidate(
+            f"It changes {steered[0]}, which decides how the tests run. That belongs to the judge: "
+            "keep it out of the target's paths, and name it in runner.tests."
+        )
+
+
+async def open_runners(
     job: Job, sides: Sequence[str], bench: Bench, models: Models, stack: AsyncExitStack
 ) -> dict[str, Runner]:
     judge, settings = job.judge, job.judge.suite.runner
     if settings.type == "tests":
-        if steered := steering(job.baseline, job.candidate, judge.runner_command):
-            raise InvalidCandidate(
-                f"It changes {steered[0]}, which decides how the tests run. That belongs to the judge: "
-                "keep it out of the target's paths, and name it in runner.tests."
-            )
+        _refuse_steering(job)
         return {side: TrustedTests(bench, judge, job.files(side)) for side in sides}
     gateways: dict[str | None, Gateway] = {}
 

@@ -21,12 +21,13 @@ PACKAGES_FORMAT = 1
 Packages = dict[str, list[str]]
 
 
-def installed(bench: Bench, judge: Judge) -> Packages:
+def installed(bench: Bench, judge: Judge, *, with_runner: bool = True) -> Packages:
     """Read from folder names, since running the user's interpreter outside a sandbox would run their code."""
-    named = {"controller": None, "runner": judge.suite.runner.python, "scorers": judge.suite.scorer_python}
+    runner = judge.suite.runner.python if with_runner else None
+    named = {"controller": None, "runner": runner, "scorers": judge.suite.scorer_python}
     named |= {f"provider '{name}'": provider.python for name, provider in judge.providers.items()}
     return {
-        role: _distributions(bench.interpreter(name) if name else None)
+        role: distributions(bench.interpreter(name) if name else None)
         for role, name in named.items()
         if name or role == "controller"
     }
@@ -37,7 +38,7 @@ def describe(job: Job, bench: Bench, packages: Packages) -> Environment:
     return Environment(
         forge=forge.__version__,
         python=platform.python_version(),
-        platform=f"{platform.system()} {platform.release()} {platform.machine()}",
+        platform=system(),
         packages=job.keep(canonical({"format": PACKAGES_FORMAT, "packages": packages}), "application/json"),
         runner=runner.type,
         sandbox=bench.sandbox.name,
@@ -46,6 +47,10 @@ def describe(job: Job, bench: Bench, packages: Packages) -> Environment:
         read_only=runner.read_only,
         providers={name: provider.identity() for name, provider in job.providers.items()},
     )
+
+
+def system() -> str:
+    return f"{platform.system()} {platform.release()} {platform.machine()}"
 
 
 def limits(runner: RunnerSettings) -> dict[str, float | None]:
@@ -88,7 +93,7 @@ def non_reproducible(job: Job) -> list[str]:
     ]
 
 
-def _distributions(python: Path | None) -> list[str]:
+def distributions(python: Path | None) -> list[str]:
     patterns = ("*.dist-info", "*-packages/*.dist-info", "python3*/*-packages/*.dist-info")
     folders = [path for path in python_paths(python) if path.is_dir()]
     environment = [path for path in folders if (path.parents[1] / "pyvenv.cfg").is_file()]

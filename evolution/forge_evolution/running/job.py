@@ -27,6 +27,8 @@ class Options:
     allow_broken_baseline: bool = False
     charge: Callable[[int], None] | None = None
     """See `Budget`."""
+    cluster: str | None = None
+    """Any node's address. The versions then run on that cluster."""
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,11 @@ class Journal:
             "seconds": kept_seconds(output),
             "cost": output.cost,
         }
-        entry |= {key: value for key, value in (("tool_calls", calls), ("provider", output.route)) if value}
+        entry |= {
+            key: value
+            for key, value in (("tool_calls", calls), ("provider", output.route), ("node", output.node))
+            if value
+        }
         tally.trials += 1
         if scores.notes:
             entry["notes"] = {name: self._redact(note) for name, note in scores.notes.items()}

@@ -25,6 +25,8 @@ class Output(NamedTuple):
     workspace: Path | None = None
     """What an agent left. It lasts until `release` is called."""
     release: Callable[[], None] = lambda: None
+    node: str | None = None
+    """Where it ran, in a cluster."""
 
     @property
     def calls(self) -> list[dict[str, Any]]:

@@ -22,6 +22,48 @@ Results = dict[str, tuple[Output, Scores]]
 """Of one trial, by side."""
 
 
+class Marker:
+    """Scores each side's output, wherever it was made, and records a trial once it has them all."""
+
+    def __init__(
+        self, job: Job, bench: Bench, models: Models, sides: int, record: Callable[[Trial, Results], None]
+    ) -> None:
+        self._job, self._judge, self._cases = job, job.judge, job.judge.table.cases
+        self._models, self._sides, self._record = models, sides, record
+        self._bench = ScorerBench(bench, job.judge)
+        self._halves: dict[Trial, Results] = {}
+        self._done = 0
+
+    def refuse(self, side: str, case: Case, error: str | None) -> None:
+        """For a side that cannot take the case at all. Returns only if the evaluation goes on without it."""
+        problem = self._judge.explain(error or "", case)
+        if side == CANDIDATE:
+            raise InvalidCandidate(problem)
+        if not self._job.options.allow_broken_baseline:
+            raise broken_baseline(problem)
+
+    async def finish(self, trial: Trial, side: str, output: Output) -> None:
+        if len(output.text) > MAX_OUTPUT:
+            output = output._replace(text="", error=f"the output is over {MAX_OUTPUT:,} characters")
+        try:
+            scores = await self._score(self._cases[trial.case], output, trial.repeat)
+        finally:
+            output.release()
+        results = self._halves.setdefault(trial, {})
+        results[side] = output, scores
+        if len(results) == self._sides:
+            self._record(trial, self._halves.pop(trial))
+            self._done += 1
+            self._job.progress(self._done, max(self._done, len(self._cases) * self._judge.policy.repeats))
+
+    async def _score(self, case: Case, output: Output, repeat: int) -> Scores:
+        scoring = self._judge.scoring
+        if output.error:
+            return Scores(dict.fromkeys(scoring.graded, 0.0), {})
+        services = ScorerServices(self._models, self._bench, repeat, case.place, output.workspace)
+        return await scoring.score(case, Attempt(output.text, output.seconds, output.cost, output.calls), services)
+
+
 class Trials:
     def __init__(
         self,
@@ -31,11 +73,8 @@ class Trials:
         runners: Mapping[str, Runner],
         record: Callable[[Trial, Results], None],
     ) -> None:
-        self._job, self._judge, self._cases = job, job.judge, job.judge.table.cases
-        self._models, self._runners, self._record = models, runners, record
-        self._bench = ScorerBench(bench, job.judge)
-        self._halves: dict[Trial, Results] = {}
-        self._done = 0
+        self._judge, self._cases, self._runners = job.judge, job.judge.table.cases, runners
+        self._marker = Marker(job, bench, models, len(runners), record)
 
     async def run(self, batches: Iterable[list[Trial]]) -> None:
         await self._prepare(self._judge.case_shapes())
@@ -50,13 +89,8 @@ class Trials:
         prepared = dict(zip(self._runners, answered, strict=True))
         for side, answers in prepared.items():
             for case, answer in zip(cases, answers, strict=True):
-                if not answer.invalid:
-                    continue
-                problem = self._judge.explain(answer.error or "", case)
-                if side == CANDIDATE:
-                    raise InvalidCandidate(problem)
-                if not self._job.options.allow_broken_baseline:
-                    raise broken_baseline(problem)
+                if answer.invalid:
+                    self._marker.refuse(side, case, answer.error)
         return prepared
 
     async def _feed(self, batch: list[Trial], queue: asyncio.Queue[Any], lanes: int) -> None:
@@ -71,30 +105,11 @@ class Trials:
     async def _work(self, queue: asyncio.Queue[Any]) -> None:
         while task := await queue.get():
             trial, side, prepared = task
-            case = self._cases[trial.case]
             if prepared.error:
                 output = Output(error=prepared.error)
             else:
                 output = await self._runners[side].run(prepared.value, trial.repeat)
-            if len(output.text) > MAX_OUTPUT:
-                output = output._replace(text="", error=f"the output is over {MAX_OUTPUT:,} characters")
-            try:
-                scores = await self._score(case, output, trial.repeat)
-            finally:
-                output.release()
-            results = self._halves.setdefault(trial, {})
-            results[side] = output, scores
-            if len(results) == len(self._runners):
-                self._record(trial, self._halves.pop(trial))
-                self._done += 1
-                self._job.progress(self._done, max(self._done, len(self._cases) * self._judge.policy.repeats))
-
-    async def _score(self, case: Case, output: Output, repeat: int) -> Scores:
-        scoring = self._judge.scoring
-        if output.error:
-            return Scores(dict.fromkeys(scoring.graded, 0.0), {})
-        services = ScorerServices(self._models, self._bench, repeat, case.place, output.workspace)
-        return await scoring.score(case, Attempt(output.text, output.seconds, output.cost, output.calls), services)
+            await self._marker.finish(trial, side, output)
 
 
 async def together(work: Iterable[Coroutine[Any, Any, Any]]) -> list[Any]:

@@ -1,0 +1,190 @@
+"""The controller's end: nodes take trials as they have room, and a lost node's trials go back for the others.
+
+Both sides of a trial run on one node and come back in one answer, so a trial counts once or not at all.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from forge.cluster import names
+from forge.cluster.node import Instance, Node
+from forge.cluster.peer import Frame, Lost, Peer
+from forge.cluster.providers import offered
+from forge.protocol.canonical import canonical
+from forge.protocol.errors import Code, ForgeError
+from forge.protocol.text import visible
+from forge.providers import Models
+from forge.providers.backend import Backend
+from forge_evolution.cluster.brief import Shelf, providers_of, write_brief, write_case
+from forge_evolution.cluster.outputs import read_output, unpack
+from forge_evolution.cluster.relay import serve_models
+from forge_evolution.running.access import declared_access
+from forge_evolution.running.agent import cut_links_out
+from forge_evolution.running.bench import Bench
+from forge_evolution.running.environment import PACKAGES_FORMAT
+from forge_evolution.running.job import BASELINE, SIDES, Job
+from forge_evolution.running.runner import Output
+from forge_evolution.running.trials import Marker, together
+from forge_evolution.statistics import Trial
+
+MOST_LOSSES = 5
+LOOK_SECONDS = 0.2
+PATIENCE_LEASES = 3
+
+
+class Crew:
+    def __init__(self, job: Job, node: Node) -> None:
+        self._job, self._judge, self._node = job, job.judge, node
+        self._shelf = Shelf()
+        self._brief = write_brief(job, self._shelf)
+        # A scorer's requests hold expected answers, so its providers stay with the controller.
+        graders = set(self._judge.scoring.providers)
+        graders |= {self._judge.providers[name].record or name for name in graders}
+        shareable = {*providers_of(self._judge), *(name for side in SIDES for name in job.provider_names(side))}
+        self.backends: dict[str, Backend] = {**offered(node, {one: job.providers[one] for one in shareable - graders})}
+        self._waiting = asyncio.Queue[Trial]()
+        self._losses = Counter[Trial]()
+        self._known: set[Instance] = set()
+        """Those that are being tried, are at work, or have refused."""
+        self._peers: set[Peer] = set()
+        self._departure: ForgeError | None = None
+        self._nodes: dict[Instance, Frame] = {}
+
+    def record(self) -> Frame:
+        """For the report's environment."""
+        nodes = sorted(self._nodes.values(), key=lambda node: node["address"])
+        return {"nodes": nodes, "providers_on_nodes": sorted(self.backends)}
+
+    async def run(self, bench: Bench, models: Models, marker: Marker, batches: Iterable[list[Trial]]) -> None:
+        self._bench, self._marker = bench, marker
+        self._handlers = {"pieces": self._shelf.pieces, **serve_models(self._job, models)}
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                self._tasks.create_task(self._recruit())
+                for batch in batches:
+                    for trial in batch:
+                        self._waiting.put_nowait(trial)
+                    await self._waiting.join()
+                self._tasks.cancel()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    async def _recruit(self) -> None:
+        # One run of the tests answers every case, so a second node would only run them again.
+        most = 1 if self._judge.suite.runner.type == "tests" else 1024
+        self._places, alone_since = asyncio.Semaphore(most), time.monotonic()
+        while True:
+            for instance in set(await asyncio.to_thread(self._node.instances, names.EVALUATOR)) - self._known:
+                self._known.add(instance)
+                self._tasks.create_task(self._employ(instance))
+            await asyncio.sleep(LOOK_SECONDS)
+            if self._peers:
+                alone_since = time.monotonic()
+            is_refused = self._departure is not None and not isinstance(self._departure, Lost)
+            if time.monotonic() - alone_since > (1 if is_refused else PATIENCE_LEASES * self._node.lease):
+                raise self._departure if self._departure and is_refused else _nobody(self._departure)
+
+    async def _employ(self, instance: Instance) -> None:
+        """One that was lost or out of reach is tried again, since it may come back. One that refused is not."""
+        async with self._places:
+            try:
+                peer = await Peer.reach(self._node, instance, self._handlers)
+            except ForgeError:
+                departure = None
+            else:
+                self._departure = departure = await self._work_with(instance, peer)
+                logging.getLogger("forge").warning(visible(f"{departure.message} Its cases go back in the queue."))
+        if departure is None or isinstance(departure, Lost):
+            await asyncio.sleep(1)
+            self._known.remove(instance)
+
+    async def _work_with(self, instance: Instance, peer: Peer) -> ForgeError:
+        """Returns why it ended."""
+        refusals: list[ForgeError] = []
+        self._peers.add(peer)
+        try:
+            shapes = self._judge.case_shapes()
+            try:
+                facts = await peer.call("begin", brief=self._brief)
+                asked = (peer.call("check", case=write_case(self._judge, case, self._shelf)) for case in shapes)
+                checked = await together(asked)
+            except ForgeError as error:
+                return _of_node(error, instance)
+            for case, invalid in zip(shapes, checked, strict=True):
+                for side, problem in invalid.items():
+                    self._marker.refuse(side, case, problem)
+            packages = canonical({"format": PACKAGES_FORMAT, "packages": {"runner": facts["packages"]}})
+            facts |= {"packages": self._job.keep(packages, "application/json").to_json(), "trials": 0}
+            record = self._nodes.setdefault(instance, {**facts, "address": instance.address})
+            # A trial is two runs, so each slot always has its next one at hand.
+            for _ in range(facts["slots"]):
+                self._tasks.create_task(self._lane(peer, record, refusals))
+            await peer.lost.wait()
+            return _of_node(refusals[0] if refusals else Lost(peer.who), instance)
+        finally:
+            self._peers.remove(peer)
+            await peer.close()
+
+    async def _lane(self, peer: Peer, record: Frame, refusals: list[ForgeError]) -> None:
+        while True:
+            trial = await self._waiting.get()
+            case, answer = self._judge.table.cases[trial.case], None
+            if not peer.lost.is_set():
+                try:
+                    answer = await peer.call(
+                        "run",
+                        case=write_case(self._judge, case, self._shelf),
+                        repeat=trial.repeat,
+                        with_files=bool(self._judge.scoring.needs_workspace),
+                        go_on_without=[BASELINE] if self._job.options.allow_broken_baseline else [],
+                    )
+                except Lost:
+                    self._losses[trial] += 1
+                    if self._losses[trial] >= MOST_LOSSES:
+                        message = f"{case.place}: a node was lost {MOST_LOSSES} times while it ran this case."
+                        raise ForgeError(Code.WORKER_LOST, message, hint="Check the nodes' memory.") from None
+                except ForgeError as error:
+                    # The model or the budget would fail on any other node too.
+                    if error.origin == "provider":
+                        raise
+                    refusals.append(error)
+                    await peer.close()
+            if answer is None:
+                self._waiting.put_nowait(trial)
+                self._waiting.task_done()
+                return
+            for side, problem in answer["invalid"].items():
+                self._marker.refuse(side, case, problem)
+            record["trials"] += 1
+            outputs = zip(SIDES, answer["outputs"], strict=True)
+            await together(self._marker.finish(trial, side, self._arrived(output, record)) for side, output in outputs)
+            self._waiting.task_done()
+
+    def _arrived(self, frame: Frame, record: Frame) -> Output:
+        output = read_output(frame)._replace(node=record["address"])
+        if frame["files"] is None:
+            return output
+        with ExitStack() as held:
+            unpack(frame["files"], folder := held.enter_context(self._bench.scratch({})))
+            access = declared_access(self._bench, self._judge, {})
+            cut_links_out(folder, access.readable)
+            access.link(folder, self._bench.root)
+            return output._replace(workspace=folder, release=held.pop_all().close)
+
+
+def _of_node(error: ForgeError, instance: Instance) -> ForgeError:
+    if not isinstance(error, Lost):
+        error.message = f"The node at {instance.address} cannot run this evaluation. {error.message}"
+    return error
+
+
+def _nobody(last: ForgeError | None) -> ForgeError:
+    if last:
+        hint = "Start a `forge worker`, and run it again. Replies so far are saved."
+        return ForgeError(Code.WORKER_LOST, f"{last.message} No other node is left.", hint=hint, retryable=True)
+    hint = "Start `forge worker` where the controller is installed too, with --slots above 0."
+    return ForgeError(Code.WORKER_LOST, "No node of the cluster evaluates.", hint=hint, retryable=True)

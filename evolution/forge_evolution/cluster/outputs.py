@@ -1,0 +1,61 @@
+"""A version's output on its way from a node to the controller, with the files that an agent left."""
+
+import io
+import tarfile
+from base64 import b64decode, b64encode
+from dataclasses import asdict
+from pathlib import Path
+
+from forge.cluster.peer import Frame
+from forge.protocol.errors import Code, ForgeError
+from forge.providers.reply import Call, Reply
+from forge_evolution.running.runner import MAX_OUTPUT, Output
+
+MAX_WORKSPACE = 32 * 2**20
+
+
+def write_output(output: Output, *, with_files: bool) -> Frame:
+    return {
+        # One character more than may count, so that the controller fails it as it would its own.
+        "text": output.text[: MAX_OUTPUT + 1],
+        "error": output.error,
+        "seconds": output.seconds,
+        "replies": list(map(asdict, output.replies)),
+        "route": output.route,
+        "files": _pack(output.workspace) if with_files and output.workspace else None,
+    }
+
+
+def read_output(frame: Frame) -> Output:
+    return Output(frame["text"], frame["error"], frame["seconds"], [*map(read_reply, frame["replies"])], frame["route"])
+
+
+def read_reply(frame: Frame) -> Reply:
+    return Reply(**{**frame, "calls": tuple(Call(*call) for call in frame["calls"])})
+
+
+def unpack(files: Frame, folder: Path) -> None:
+    """Nothing is written outside `folder`. Its links may still lead anywhere."""
+    with tarfile.open(fileobj=io.BytesIO(b64decode(files["archive"])), mode="r:gz") as archive:
+        archive.extractall(folder, filter="data")
+    for path, target in files["links"].items():
+        if (folder / path).parent.resolve().is_relative_to(folder):
+            (folder / path).symlink_to(target)
+
+
+def _pack(folder: Path) -> Frame:
+    """Links go apart, since tar's safe filter refuses one such as a virtual environment's, to /usr."""
+    packed, links = io.BytesIO(), {}
+
+    def admit(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        if archive.offset + member.size > MAX_WORKSPACE:
+            message = f"An agent left over {MAX_WORKSPACE >> 20} MiB of files, which is more than a node sends back."
+            raise ForgeError(Code.VALIDATION, message, hint="Evaluate this suite without --cluster.")
+        if member.issym():
+            links[member.name] = member.linkname
+        return None if member.isdev() or member.issym() else member
+
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
+        for entry in sorted(folder.iterdir()):
+            archive.add(entry, entry.name, filter=admit)
+    return {"archive": b64encode(packed.getvalue()).decode(), "links": links}
