@@ -3,11 +3,13 @@
 import asyncio
 import fcntl
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Self
+from weakref import WeakSet
 
 from pydantic_core import to_json
 
@@ -25,12 +27,14 @@ from forge.store.logfile import Appender, Position, appending
 LARGE = 2**16
 PREVIEW = 2000
 SNAPSHOT_EVERY = 5000
+QUICK_SECONDS = 0.02
 _BULKY = ("instructions", "input", "message", "arguments", "content", "structured", "images", "output")
-_VERSION = {"major": CURRENT.major, "minor": CURRENT.minor}
-_PUBLIC, _REDACTED = {"class": "public"}, {"class": "redacted"}
+_OPENING = b'{"protocol":"forge.event","version":{"major":%d,"minor":%d},' % (CURRENT.major, CURRENT.minor)
+_ENVELOPE = _OPENING + b'"event_id":"%s","seq":%d,"occurred_at":"%s",%s,"payload":%s,"redaction":{"class":"%s"}}'
 _MARK = MARK.encode()
 # Threads of their own, so that slow work elsewhere never delays an acknowledgement.
 _writers = ThreadPoolExecutor(16, "forge-log")
+_open: WeakSet[Journal] = WeakSet()
 
 
 class Journal:
@@ -53,6 +57,10 @@ class Journal:
         self._is_writing = self._is_scheduled = False
         self._committed = asyncio.Event()
         self._cause: str | None = None
+        self._delta_ids: dict[str, bytes] = {}
+        self._stamp: tuple[datetime, datetime, bytes] | None = None
+        self._is_disk_quick = True
+        _open.add(self)
 
     @classmethod
     def take(
@@ -92,23 +100,25 @@ class Journal:
         """Takes effect at once, and reaches the disk soon. Returns the event, redacted but with nothing moved out."""
         # An edit would spoil an image.
         whole = {name: one if name == "images" else self.redactor.value(one) for name, one in payload.items()}
-        fields, line = self._envelope(kind, self._slimmed(whole), command)
-        event = Event.model_validate(fields)
+        # Read back from its bytes, so that the state here is exactly the one that a replay finds.
+        event = Event.model_validate_json(line := self._line(self._ids(kind, command), self._slimmed(whole)))
         self.replayed.state = reduce(self.replayed.state, event)
         self._stage(line)
-        self._cause = event.event_id
+        self._cause, self._delta_ids = event.event_id, {}
         if command and "command_digest" in payload:
             self.replayed.note(command.command_id, self._appender.end.offset)
         return event.model_copy(update={"payload": whole}) if "artifacts" in event.payload else event
 
     def record_delta(self, kind: str, payload: dict[str, str]) -> None:
         """Most events are these. One changes no state, and has been redacted as part of its stream."""
-        self._stage(self._envelope(kind, payload, None)[1])
+        if (ids := self._delta_ids.get(kind)) is None:
+            ids = self._delta_ids[kind] = self._ids(kind, None)
+        self._stage(self._line(ids, payload))
 
     async def flush(self) -> None:
         """Returns once all that has been recorded so far is on the disk."""
         wanted = self._appender.seq
-        self._commit()
+        self._commit(is_awaited=True)
         while self.durable.seq < wanted:
             if self.failure:
                 raise ForgeError.from_json(self.failure.to_json())
@@ -122,36 +132,32 @@ class Journal:
         """Only after `drain`."""
         if not self.failure and self.replayed.state and self.durable.seq > self.replayed.saved_seq:
             self.folder.save(self.replayed.state, self.durable, bytes(self.replayed.commands))
+        _open.discard(self)
         # Closing alone would leave the lock with a child that has forked and not yet run its program.
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)
         os.close(self._descriptor)
 
-    def _envelope(self, kind: str, payload: dict[str, Any], command: Command | None) -> tuple[dict[str, Any], bytes]:
-        """An Event's fields, and their JSON. Going through the model would double the cost of a delta."""
-        fields: dict[str, Any] = {
-            "protocol": "forge.event",
-            "version": _VERSION,
-            "event_id": new_id(),
-            "seq": self._appender.seq + 1,
-            "occurred_at": timestamp(self.clock()),
-            "kind": kind,
-            "session_id": self.folder.session_id,
-        }
+    def _ids(self, kind: str, command: Command | None) -> bytes:
+        """The fields of the envelope that place an event."""
+        fields = {"kind": kind, "session_id": self.folder.session_id, "causation_id": self._cause}
         state = self.replayed.state
         if kind == "turn.started":
             fields["turn_id"] = new_id()
         elif state and (turn := state[1]) and not kind.startswith(("session.", "workspace.restored")):
-            fields["turn_id"], fields["correlation_id"] = turn.turn_id, turn.correlation_id
+            fields |= {"turn_id": turn.turn_id, "correlation_id": turn.correlation_id}
         if command:
             fields["command_id"] = fields["causation_id"] = command.command_id
             fields["correlation_id"] = command.correlation_id or command.command_id
-        elif self._cause:
-            fields["causation_id"] = self._cause
-        fields["payload"], fields["redaction"] = payload, _PUBLIC
-        if _MARK in (line := to_json(fields)):
-            fields["redaction"] = _REDACTED
-            line = to_json(fields)
-        return fields, line
+        return to_json({name: value for name, value in fields.items() if value is not None})[1:-1]
+
+    def _line(self, ids: bytes, payload: dict[str, Any]) -> bytes:
+        """An Event's JSON. Building the model, or spelling each moment anew, would double the cost of a delta."""
+        moment, stamp, body = self.clock(), self._stamp, to_json(payload)
+        if not (stamp and stamp[0] <= moment < stamp[1]):
+            over = moment + timedelta(microseconds=1000 - moment.microsecond % 1000)
+            stamp = self._stamp = moment, over, timestamp(moment).encode()
+        redaction = b"redacted" if _MARK in body else b"public"
+        return _ENVELOPE % (new_id().encode(), self._appender.seq + 1, stamp[2], ids, body, redaction)
 
     def _stage(self, line: bytes) -> None:
         self._appender.stage(line)
@@ -159,21 +165,31 @@ class Journal:
             self._is_scheduled = True
             self._loop.call_soon(self._commit)
 
-    def _commit(self) -> None:
+    def _commit(self, *, is_awaited: bool = False) -> None:
         """Callbacks rather than a task, so that no cancellation can leave a write unaccounted for."""
         self._is_scheduled = False
-        if not (self._is_writing or self.failure) and self.durable.seq < self._appender.seq:
-            self._is_writing, end, replayed = True, self._appender.end, self.replayed
-            is_due = end.seq - replayed.saved_seq >= SNAPSHOT_EVERY
-            snapshot = (replayed.state, end, bytes(replayed.commands)) if is_due and replayed.state else None
-            replayed.saved_seq = end.seq if snapshot else replayed.saved_seq
-            artifacts, self._artifacts = self._artifacts, []
-            _writers.submit(self._write, artifacts, self._appender.take(), end, snapshot)
+        if self._is_writing or self.failure or self.durable.seq == self._appender.seq:
+            return
+        self._is_writing, end, replayed, snapshot = True, self._appender.end, self.replayed, None
+        if replayed.state and end.seq - replayed.saved_seq >= SNAPSHOT_EVERY:
+            snapshot, replayed.saved_seq = (replayed.state, end, bytes(replayed.commands)), end.seq
+        data, artifacts, self._artifacts = self._appender.take(), self._artifacts, []
+
+        def on_a_thread() -> None:
+            failure = self._write(artifacts, data, snapshot)
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._written, end, failure)
+
+        # The way to a thread and back takes as long as a quick sync, and is worth it only if it spares others a wait.
+        if is_awaited and self._is_disk_quick and len(_open) == 1 and not artifacts:
+            self._written(end, self._write(artifacts, data, snapshot))
+        else:
+            _writers.submit(on_a_thread)
 
     def _write(
-        self, artifacts: list[bytes], data: bytes, end: Position, snapshot: tuple[State, Position, bytes] | None
-    ) -> None:
-        failure = None
+        self, artifacts: list[bytes], data: bytes, snapshot: tuple[State, Position, bytes] | None
+    ) -> ForgeError | None:
+        started = time.monotonic()
         try:
             for artifact in artifacts:
                 with appending(self.folder.path / "artifacts"):
@@ -182,9 +198,9 @@ class Journal:
             if snapshot:
                 self.folder.save(*snapshot)
         except Exception as error:
-            failure = error if isinstance(error, ForgeError) else ForgeError(Code.INTERNAL, repr(error))
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._written, end, failure)
+            return error if isinstance(error, ForgeError) else ForgeError(Code.INTERNAL, repr(error))
+        self._is_disk_quick = time.monotonic() - started < QUICK_SECONDS
+        return None
 
     def _written(self, end: Position, failure: ForgeError | None) -> None:
         self._is_writing, self.failure, self.durable = False, failure, self.durable if failure else end
