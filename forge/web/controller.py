@@ -40,9 +40,9 @@ class ControllerLink:
         return [Route("/api/releases/{name}", answering(ask), methods=["GET", "POST"])]
 
     async def ask(self, name: str, arguments: object, *, changes: bool) -> object:
-        async with self._starting:
-            if self._listening is None or self._listening.done():
-                await self._start()
+        if isinstance(self._program, ForgeError):
+            raise self._program
+        await self.start()
         assert self._process and self._process.stdin
         self._waiting[number := next(self._numbers)] = answer = asyncio.get_running_loop().create_future()
         request = {"id": number, "name": name, "arguments": arguments, "changes": changes}
@@ -57,15 +57,19 @@ class ControllerLink:
             self._process.stdin.close()
             await self._listening
 
-    async def _start(self) -> None:
-        if isinstance(self._program, ForgeError):
-            raise self._program
+    async def start(self) -> None:
+        """Unless it is running. Calling it early lets it load while the browser does."""
+        async with self._starting:
+            if isinstance(self._program, Program) and (self._listening is None or self._listening.done()):
+                await self._spawn(self._program)
+
+    async def _spawn(self, program: Program) -> None:
         pipe = asyncio.subprocess.PIPE
         self._process = await asyncio.create_subprocess_exec(
-            self._program.path,
+            program.path,
             "--page",
             cwd=self._root,
-            env=self._program.environment,
+            env=program.environment,
             stdin=pipe,
             stdout=pipe,
             limit=2**27,

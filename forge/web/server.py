@@ -46,6 +46,7 @@ async def serve(
         link = ControllerLink(home.root, controller)
 
         async def page(request: Request) -> object:
+            await link.start()
             text = files(__package__).joinpath("static", "index.html").read_text(encoding="utf-8")
             return HTMLResponse(text.replace("ASSETS", f"/assets/{token}"))
 

@@ -25,7 +25,7 @@ function Approval({ request, reply, isBusy }) {
     </dl>
     <p class="row">
       ${button("approved", "Allow once", "primary")}
-      ${button("approved_for_session", "Allow for this Session")}
+      ${button("approved_for_session", "Allow this call for the Session")}
       ${request.proposed_prefix && button("approved_execpolicy_amendment", `Allow every “${visible(request.proposed_prefix.join(" "))}”`)}
       ${button("denied", "Refuse", "danger")}
     </p>`;

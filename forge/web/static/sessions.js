@@ -37,31 +37,44 @@ function useTranscript(id) {
   const transcript = useMemo(() => new Transcript(), []);
   const [, setDrawn] = useState(0);
   const [trouble, setTrouble] = useState(null);
-  const isAtEnd = useRef(true);
   useEffect(() => {
     let frame;
-    function draw() {
-      frame = null;
-      isAtEnd.current = innerHeight + scrollY > document.documentElement.scrollHeight - 80;
-      setDrawn((n) => n + 1);
-    }
+    const draw = () => ((frame = null), setDrawn((n) => n + 1));
     return follow(id, (event) => (transcript.hear(event), (frame ??= requestAnimationFrame(draw))), setTrouble);
   }, []);
-  useLayoutEffect(() => void (isAtEnd.current && scrollTo(0, document.documentElement.scrollHeight)));
-  return { transcript, trouble, stayPut: () => (isAtEnd.current = false) };
+  return { transcript, trouble };
+}
+
+/** Keeps the end in sight as it grows, until the reader scrolls up or opens something. */
+function useTail() {
+  useEffect(() => {
+    let isFollowing = true, last = scrollY;
+    const page = document.documentElement, ended = new AbortController();
+    const growing = new ResizeObserver(() => isFollowing && scrollTo(0, page.scrollHeight));
+    function onScroll() {
+      isFollowing = innerHeight + scrollY > page.scrollHeight - 40 || (isFollowing && scrollY >= last);
+      last = scrollY;
+    }
+    addEventListener("scroll", onScroll, ended);
+    addEventListener("click", (event) => (isFollowing &&= !event.target.closest("details")), ended);
+    growing.observe(document.body);
+    return () => (ended.abort(), growing.disconnect());
+  }, []);
 }
 
 export function Session({ id }) {
-  const { transcript, trouble, stayPut } = useTranscript(id);
+  useTail();
+  const { transcript, trouble } = useTranscript(id);
   const view = useView(`sessions/${id}`, {}, { version: transcript.version });
   const stopping = useAction();
+  const [stopped, setStopped] = useState(null);
   if (!view.data) return html`<${Loading} view=${view} />`;
   const { session, turn } = view.data, state = stateOf(view.data);
   const isBusy = !["idle", "closed"].includes(state);
   const { input_tokens, output_tokens, cost } = session.usage;
-  const stop = () => stopping.run(async (key) => (await send("CancelTurn", id, { turn_id: turn.turn_id }, key), view.reload()));
-  const isStopping = state === "stopping" || stopping.isBusy;
-  return html`<div onWheel=${stayPut} onPointerDown=${stayPut}>
+  const stop = () => stopping.run(async (key) => (await send("CancelTurn", id, { turn_id: turn.turn_id }, key), setStopped(turn.turn_id)));
+  const isStopping = state === "stopping" || stopping.isBusy || stopped === turn?.turn_id;
+  return html`<div>
     <h1>${visible(session.title) || "New Session"}</h1>
     <p class="faint">Session ${short(id)} with ${visible(session.model)}${session.pins.map((pin) => html`, <a href="#/targets/${pin.target}">${pin.target}</a> ${short(pin.content_hash)}`)}. ${counted(input_tokens + output_tokens, "token")}, ${dollars(cost)}.</p>
     ${transcript.turns.map((one) => html`<${Turn} key=${one.id} turn=${one} sessionId=${id} canUndo=${state === "idle"} />`)}

@@ -35,6 +35,8 @@ export class Transcript {
         return call && (call.result = payload);
       case "tool.approval_resolved":
         return note(`${payload.approval.decision.startsWith("approved") ? "Approved" : "Refused"} by ${payload.approval.source}`);
+      case "turn.input_provided":
+        return note(`${payload.timed_out ? "Nobody answered, so" : "Answered"}: ${Object.values(payload.answers).flat().join(", ")}`);
       case "turn.new_context_requested":
         return note("The agent began a fresh context.");
       case "turn.cancellation_pending":
