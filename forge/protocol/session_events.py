@@ -25,8 +25,8 @@ class Error(Payload):
     retryable: bool
     origin: str
     details: dict[str, Any]
-    session_id: str
-    turn_id: str
+    session_id: str | None = None
+    turn_id: str | None = None
     tool_call_id: str | None = None
 
 
