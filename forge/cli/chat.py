@@ -9,7 +9,7 @@ from forge.cli.connection import Continued, Instructions, Provider, Server, Sett
 from forge.cli.following import Follower
 from forge.cli.screen import Screen
 from forge.cli.session_view import as_json, show_undone
-from forge.cli.shell import Json, new_app, show_error
+from forge.cli.shell import Json, new_app
 from forge.cli.terminal import emit, faint, is_interactive, styled
 from forge.cli.transcript import output_lines, plan_step, spent
 from forge.protocol.errors import Code, ForgeError, suggest
@@ -49,7 +49,7 @@ def chat(
                 if session is None and not (await client.get_snapshot(session_id)).turn:
                     await client.close_session(session_id, reason="Nothing was asked.")
                 else:
-                    Screen().line("To go on: ", styled(f"forge chat --session {session_id}", "cyan"))
+                    Screen().offer("To go on: ", f"forge chat --session {session_id}")
             if json:
                 emit(as_json(await client.get_snapshot(session_id)))
 
@@ -100,8 +100,7 @@ class Chat:
             try:
                 await self._obey(text)
             except ForgeError as error:
-                show_error(error)
-                screen.line()
+                screen.error(error)
                 await self._join()
         return not self._has_detached
 
@@ -141,9 +140,9 @@ class Chat:
         async with aclosing(self._client.subscribe(self._session_id, follow=False)) as events:
             first = await anext((one async for one in events if one.kind == "workspace.revision_created"), None)
         if first is None:
-            self._tell("No Turn has saved the workspace yet.")
+            self._screen.tell("No Turn has saved the workspace yet.")
         elif self._is_remote:
-            self._tell(f"The files are on the server. There, run: forge diff {first.payload['revision'][:12]}")
+            self._screen.tell(f"The files are on the server. There, run: forge diff {first.payload['revision'][:12]}")
         else:
             diff(first.payload["revision"])
             self._screen.line()
@@ -157,16 +156,16 @@ class Chat:
         for mark, step in map(plan_step, plan):
             self._screen.wrapped(mark, step)
         if not plan:
-            self._tell("The agent has made no plan.")
+            self._screen.tell("The agent has made no plan.")
 
     async def _usage(self) -> None:
         session = (await self._client.get_snapshot(self._session_id)).session
-        self._tell(f"{counted(session.turns, 'Turn')}: {spent(session.usage)}.")
-        self._tell(f"The context holds {counted(session.context_tokens, 'token')}.")
+        self._screen.tell(f"{counted(session.turns, 'Turn')}: {spent(session.usage)}.")
+        self._screen.tell(f"The context holds {counted(session.context_tokens, 'token')}.")
 
     async def _new(self) -> None:
         self._is_fresh = True
-        self._tell("From your next message, the model sees nothing earlier.")
+        self._screen.tell("From your next message, the model sees nothing earlier.")
 
     async def _help(self) -> None:
         for name, purpose in ({name: purpose for name, (_, purpose) in self._commands.items()} | _KEYS).items():
@@ -174,6 +173,3 @@ class Chat:
 
     async def _quit(self) -> None:
         self._has_quit = True
-
-    def _tell(self, text: str) -> None:
-        self._screen.wrapped(styled(""), styled(text, bold=False))

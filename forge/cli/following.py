@@ -7,12 +7,12 @@ import sys
 import termios
 import time
 from collections.abc import Coroutine, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from typing import Any, Self
 
 from forge.cli.screen import Screen
 from forge.cli.session_view import show_pending
-from forge.cli.shell import exit_status, show_error
+from forge.cli.shell import exit_status
 from forge.cli.terminal import emit, faint, is_interactive, say, styled
 from forge.cli.transcript import Transcript, spent
 from forge.protocol.errors import Code, ForgeError
@@ -38,25 +38,26 @@ class Follower:
         self._turn_id, self._started_seq, self._seen = "", 0, 0
         self._request: Event | None = None
         self._signals = asyncio.Queue[int]()
+        self._held = ExitStack()
         self._since = time.monotonic()
 
     def __enter__(self) -> Self:
-        self._handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-        for number in self._handlers:
-            asyncio.get_running_loop().add_signal_handler(number, self._signals.put_nowait, number)
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self._held.callback(signal.signal, number, signal.getsignal(number))
+            self._held.callback(loop.remove_signal_handler, number)
+            loop.add_signal_handler(number, self._signals.put_nowait, number)
+        self._held.enter_context(_no_echo())
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._handlers.items():
-            asyncio.get_running_loop().remove_signal_handler(number)
-            signal.signal(number, handler)
+        self._held.close()
 
     async def follow(self, turn_id: str, started_seq: int) -> None:
         self._turn_id, self._started_seq, self._seen = turn_id, started_seq, started_seq - 1
         while True:
             try:
-                with _no_echo():
-                    number = await _first(self._watch(), self._signals.get())
+                number = await _first(self._watch(), self._signals.get())
             except EOFError:
                 number = signal.SIGINT
             finally:
@@ -84,12 +85,12 @@ class Follower:
         sys.stdout.flush()
         screen.gap()
         if last is None:
-            screen.line("The Turn goes on: ", styled(f"forge session attach {self._session_id}", "cyan"))
+            screen.offer("The Turn goes on: ", f"forge session attach {self._session_id}")
             return 0 if is_interactive() else exit_status(Code.CANCELLED)
         if status == "cancelled":
             screen.line(styled("Cancelled.", "yellow"))
         elif error:
-            show_error(ForgeError.from_json(error))
+            screen.error(ForgeError.from_json(error))
         if usage.input_tokens or usage.output_tokens:
             screen.wrapped(faint(""), faint(spent(usage)))
         return exit_status(ForgeError.from_json(error).code) if error else 0
@@ -114,7 +115,7 @@ class Follower:
         now = await self._client.get_snapshot(self._session_id) if self._request else None
         pending = now and now.turn and now.turn.pending
         if self._request and pending and pending.request_id == self._request.event_id:
-            self._screen.clear()
+            self._screen.gap()
             if is_interactive():
                 await _first(self._reply(pending), self._until_settled(self._request))
             else:

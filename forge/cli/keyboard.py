@@ -18,7 +18,8 @@ from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 from forge.cli.asking import chosen, show_question, show_request
-from forge.cli.terminal import say, styled
+from forge.cli.screen import Screen
+from forge.cli.terminal import styled
 from forge.protocol.tools import ApprovalRequest, Decision
 
 
@@ -38,6 +39,7 @@ def message_prompt(history: list[str], commands: dict[str, str]) -> PromptSessio
         key_bindings=keys,
         completer=ConditionalCompleter(WordCompleter(list(commands), meta_dict=commands, sentence=True), is_command),
         complete_while_typing=is_command,
+        reserve_space_for_menu=len(commands) + 1,
     )
 
 
@@ -60,7 +62,7 @@ async def typed(prompt: str, *, is_secret: bool = False) -> str:
 async def choice(question: str, options: dict[str, str]) -> str:
     """One of the keys of `options`, typed whole or as its first letter. There is no default."""
     for word, meaning in options.items():
-        say("  ", styled(word[0], "cyan"), f"  {meaning}", err=True)
+        Screen().wrapped(styled(f"  {word[0]}  ", "cyan"), styled(meaning, bold=False))
     while True:
         reply = (await typed(f"{question} [{'/'.join(word[0] for word in options)}] ")).strip().lower()
         if found := next((word for word in options if reply in (word, word[0])), None):

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 lazy from rich.cells import cell_len, chop_cells
 
-from forge.cli.terminal import Part, Styled, painted, say
+from forge.cli.terminal import Part, Styled, painted, say, styled
+from forge.protocol.errors import ForgeError
 from forge.protocol.text import visible
 
 _ERASE = "\r\x1b[K"
@@ -27,6 +28,7 @@ class Screen:
         self._is_after_gap = not any(part.text if isinstance(part, Styled) else part for part in parts)
 
     def gap(self) -> None:
+        self.clear()
         if self.is_live and not self._is_after_gap:
             self.line()
 
@@ -35,6 +37,18 @@ class Screen:
         for row in self.rows(text.text, len(lead.text)):
             self.line(lead, text._replace(text=row))
             lead = margin or lead._replace(text=" " * len(lead.text))
+
+    def tell(self, text: str) -> None:
+        self.wrapped(styled(""), styled(text, bold=False))
+
+    def error(self, error: ForgeError) -> None:
+        self.wrapped(styled("Error: ", "red"), styled(error.message, bold=False), styled(""))
+        if error.hint:
+            self.tell(error.hint)
+
+    def offer(self, words: str, command: str) -> None:
+        """Never broken into rows, so that it can be copied."""
+        self.line(words, styled(command, "cyan"))
 
     def rows(self, text: str, indent: int = 0) -> Iterator[str]:
         """Broken after spaces where it can be. The last row is what more text would be added to."""

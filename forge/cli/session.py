@@ -99,7 +99,7 @@ async def events(
 async def attach(session: Named = None, server: Server = None, json: Json = False) -> int:
     """Show the last Turn from its start, and follow it to its end."""
     async with await connect(server) as client:
-        now = await find_session(client, session, lambda one: one.open_turn)
+        now = await find_session(client, session, lambda one: one.turn)
         if now.turn is None:
             hint = f"Begin one: forge chat --session {now.session.session_id}"
             raise ForgeError(Code.CONFLICT, f"Session {now.session.session_id} has had no Turn.", hint=hint)

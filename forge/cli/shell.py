@@ -48,14 +48,10 @@ def run(package: str, verb: str, arguments: list[str]) -> int:
         error = _as_error(raised, verb)
     if "--json" in arguments:
         emit({"error": error.to_json()})
-    show_error(error)
-    return exit_status(error.code)
-
-
-def show_error(error: ForgeError) -> None:
     say(styled("Error: ", "red"), error.message, err=True)
     if error.hint:
         say(error.hint, err=True)
+    return exit_status(error.code)
 
 
 def exit_status(code: Code) -> int:

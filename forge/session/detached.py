@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
 import threading
 from contextlib import suppress
+from importlib import import_module
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.session_commands import MAX_COMMAND_BYTES, Command, Receipt
@@ -15,6 +17,13 @@ from forge.session import doorway
 from forge.session.local import LocalForgeClient
 
 _STARTS_WORK = ("StartTurn", "ResolveApproval", "ProvideInput")
+_NEEDED_BY_A_TURN = (
+    "forge.session.turn",
+    "forge.workers.provider",
+    "forge.environment",
+    "forge.workspace.revisions",
+    "httpx2",
+)
 
 
 class DetachedForgeClient(LocalForgeClient):
@@ -70,8 +79,11 @@ class DetachedForgeClient(LocalForgeClient):
 
 
 async def _serve(root: str) -> None:
-    import forge.session.turn  # noqa: F401  (loaded while nobody waits)
-
+    for module in _NEEDED_BY_A_TURN:
+        # Only for as long as nobody waits.
+        if select.select([0], [], [], 0)[0]:
+            break
+        import_module(module)
     if task := asyncio.current_task():
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=os.dup(0)), limit=MAX_COMMAND_BYTES)

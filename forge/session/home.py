@@ -28,19 +28,25 @@ lazy from forge.workers.provider import open_chat
 lazy from forge.workspace import revisions
 lazy from forge.workspace.tool_settings import ToolSettings
 
+# A dataclass evaluates its annotations, which would load these modules for every command. An alias is left alone.
+type _Tools = Sequence[ToolExecutor[Any]]
+type _ChatMaker = Callable[[str, ProviderConfig], Chat]
+type _RuntimeMaker = Callable[[ToolSettings], LocalToolRuntime]
+type _Versions = Mapping[str, Version]
+
 
 @dataclass(kw_only=True)
 class Adapters:
     """What a program that hosts Sessions may supply in place of the workspace's own."""
 
-    tools: Sequence[ToolExecutor[Any]] = ()
+    tools: _Tools = ()
     """Offered beside Forge's. They run in this process."""
-    chat: Callable[[str, ProviderConfig], Chat] | None = None
+    chat: _ChatMaker | None = None
     """Called for each Turn, which closes what it returns."""
-    runtime: Callable[[ToolSettings], LocalToolRuntime] | None = None
+    runtime: _RuntimeMaker | None = None
     """Likewise, on a thread."""
     config: Config | None = None
-    versions: Mapping[str, Version] | None = None
+    versions: _Versions | None = None
     """By target, in place of the active ones."""
     sessions: Path | None = None
     """The folder of the logs. Tools must not be able to reach it."""
