@@ -46,6 +46,7 @@ OWN_VERBS = {
     "serve": "Serve the API and the page on loopback",
     "worker": "Be a node of a cluster",
     "cluster": "List a cluster's nodes: status",
+    "app": "Run an application of named actors: check, up",
     "doctor": "Check this machine and this workspace",
 }
 

@@ -7,6 +7,8 @@ import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 
+import psutil
+
 from tests.project import BIN
 
 PASSPHRASE = "only for these tests, 0123456789"
@@ -113,3 +115,7 @@ class Network:
 def network(hosts):
     with ExitStack() as stack:
         yield Network(stack, hosts)
+
+
+def running(argument):
+    return [process for process in psutil.process_iter(["cmdline"]) if argument in (process.info["cmdline"] or ())]

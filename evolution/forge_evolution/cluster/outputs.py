@@ -45,7 +45,7 @@ def unpack(files: Frame, folder: Path) -> None:
 
 def _pack(folder: Path) -> Frame:
     """Links go apart, since tar's safe filter refuses one such as a virtual environment's, to /usr."""
-    packed, links = io.BytesIO(), {}
+    packed, links = io.BytesIO(), dict[str, str]()
 
     def admit(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         if archive.offset + member.size > MAX_WORKSPACE:
