@@ -35,4 +35,4 @@ def tabs(browser, server, **options):
 
     with browser.new_context(**options) as context:
         yield open_view
-    assert not faults
+    assert not faults, faults

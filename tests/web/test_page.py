@@ -164,7 +164,7 @@ def test_two_tabs_keep_their_sessions_apart_and_stop_ends_the_processes_of_one(b
             assert set(re.findall(r"from-\w+", page.content())) == {f"from-{name}"}
         page = pages["left"]
         page.evaluate("""() => new MutationObserver(() => (window.seen ??= []).push(
-            document.querySelector('.composer').innerText
+            document.querySelector('.composer')?.innerText
         )).observe(document.body, {subtree: true, childList: true, characterData: true})""")
         press(page, "Stop")
         expect(page.get_by_role("status")).to_have_text("idle")

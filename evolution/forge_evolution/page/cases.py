@@ -2,7 +2,7 @@
 
 import json
 import threading
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from pydantic import NonNegativeInt
@@ -26,7 +26,7 @@ class _Index:
 
     def __init__(self, ledger: Ledger, report: Report) -> None:
         self.metric = report.metric
-        self._judge = Judge.thaw(report.target, ledger.revisions.get(report.judge_ref))
+        self._judge = partial(Judge.thaw, report.target, ledger.revisions.get(report.judge_ref))
         changed = dict.fromkeys(report.cases.broken, "broken") | dict.fromkeys(report.cases.fixed, "fixed")
         self.kinds: dict[str, list[str]] = {kind: [] for kind in _KINDS}
         self._lines: dict[str, bytes] = {}
@@ -45,7 +45,7 @@ class _Index:
     @cached_property
     def _values(self) -> dict[str, Any]:
         """Results hold the columns only of the cases that changed."""
-        return {case.id: case.values for case in self._judge.table.cases}
+        return {case.id: case.values for case in self._judge().table.cases}
 
     @cached_property
     def texts(self) -> dict[str, str]:
