@@ -48,6 +48,6 @@ def decode_text(data: bytes, file: str) -> str:
         line = text.count("\n", 0, nul) + 1
         raise mistake(place(file, line), "there is a NUL byte, as in UTF-16 or a binary file.", _SAVE_AS_UTF8)
     if text.startswith("```"):
-        raise mistake(place(file, 1), "the cases are inside a Markdown fence.", "Delete the ``` lines.")
+        raise mistake(place(file, 1), "the text is inside a Markdown fence.", "Delete the ``` lines.")
     # A suite checked out on Windows must send the same requests as anywhere else.
     return text.replace("\r\n", "\n").replace("\r", "\n")
