@@ -1,6 +1,7 @@
 """Forge: release prompts, skills and agent workflows on evidence."""
 
 # Every command and every sandboxed worker imports this file, so a name's module is imported only on first use.
+lazy from forge.cluster.sessions import ActorForgeClient
 lazy from forge.environment import ForgeEnvironment
 lazy from forge.protocol.errors import ForgeError
 lazy from forge.protocol.tools import Approval, ApprovalRequest, Caller, Capability, Decision, Notification, ToolResult
@@ -19,6 +20,7 @@ lazy from forge.workspace.tool_settings import ToolSettings
 
 __version__ = "0.1.0"
 __all__ = [
+    "ActorForgeClient",
     "Adapters",
     "Approval",
     "ApprovalRequest",

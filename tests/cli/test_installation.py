@@ -1,6 +1,7 @@
 """Forge as a user installs it, away from the checkout."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster.nodes import worker
 from tests.project import BIN, Project, git
 
 CHECKOUT = Path(__file__).parents[2]
@@ -52,6 +54,13 @@ def test_the_demo_runs_from_wheels_with_the_controller_in_an_environment_of_its_
     done = demo(forge, tmp_path, FORGE_CONTROLLER=str(separate))
     assert done.returncode == 0, done.stderr
     assert "Verified" in done.stdout
+
+    # Pulsing is added by the very command that Forge prints.
+    without = subprocess.run([forge, "worker", "--listen", "127.0.0.1:0"], capture_output=True, text=True)
+    assert without.returncode == 3
+    uv(*shlex.split(without.stderr.partition("Run: uv ")[2]), cwd=tmp_path)
+    with worker(tmp_path, forge=forge, env={"FORGE_CONTROLLER": str(separate)}) as node:
+        assert node.said["actors"] == ["forge/evaluator"]
 
 
 def test_the_demo_runs_from_a_git_url(source, tmp_path):

@@ -20,10 +20,10 @@ EVERYTHING = os.environ.get("FORGE_TEST_CLUSTER") == "all"
 class Running:
     """A command that prints one line of JSON once it is ready. Leaving it checks that it stops cleanly."""
 
-    def __init__(self, folder, *arguments, env=None, inside=()):
+    def __init__(self, folder, *arguments, env=None, inside=(), forge=BIN / "forge"):
         folder.mkdir(parents=True, exist_ok=True)
         self.process = subprocess.Popen(
-            [*inside, BIN / "forge", *map(str, arguments), "--json"],
+            [*inside, forge, *map(str, arguments), "--json"],
             cwd=folder,
             env={**os.environ, **ENV, **(env or {})},
             stdin=subprocess.DEVNULL,
