@@ -1,5 +1,7 @@
 import asyncio
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -253,3 +255,41 @@ async def test_the_agent_answers_through_its_hooks_and_cancels_with_its_task(pla
         model.answer = lambda _: Answer("No.", status=401)
         with pytest.raises(ForgeError, match="401"):
             await agent.run("more")
+
+
+@in_loop
+async def test_a_denial_holds_after_a_restart_even_if_the_policy_would_no_longer_ask(place, model):
+    model.answer = steps(shell("touch ran"), Answer("Very well."))
+    async with LocalForgeClient(place.root) as client:
+        session = await opened(client, policy={"approvals": "always"})
+        asked = (await turn(client, session, "go", "tool.approval_required"))[-1]
+    async with LocalForgeClient(place.root) as client:
+        await client.update_session_policy(session, {"approvals": "on-request"})
+        await client.resolve_approval(session, asked.event_id, "denied")
+        await seen_until(client, session, "turn.completed")
+    assert "said no" in told(model)[-1][1] and not (place.root / "ran").exists()
+
+
+@in_loop
+async def test_typing_into_a_command_is_on_record_before_it_happens(place, model):
+    waiting = calls("exec_command", cmd="read word; touch $word", tty=True, yield_time_ms=250)
+    model.answer = steps(waiting, calls("write_stdin", session_id=1, chars="typed\n", yield_time_ms=30_000), "Done.")
+    async with LocalForgeClient(place.root) as client:
+        events = await turn(client, session := await opened(client))
+        _, typing = payloads(events, "tool.started")
+        assert (await client.undo(session, call_id=typing["call_id"])).result["paths"] == ["typed"]
+
+
+@in_loop
+async def test_hooks_that_wait_for_people_hold_up_no_other_session(place, model):
+    model.answer = steps(calls("request_user_input", **QUESTION), Answer("Done."))
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2))
+    everyone = threading.Barrier(3, timeout=60)
+
+    def answer(_):
+        everyone.wait()
+        return {"colour": "red"}
+
+    async with LocalForgeClient(place.root) as client:
+        results = await asyncio.gather(*(ForgeAgent(client, answer=answer).run("go") for _ in range(3)))
+    assert {result.output for result in results} == {"Done."}

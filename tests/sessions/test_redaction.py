@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forge import LocalForgeClient
+from forge import ForgeAgent, LocalForgeClient
 from forge.session import streams
 from forge.session.redaction import MARK, Redactor, environment_secrets
 from tests.mock_model import Answer, steps
-from tests.sessions.agents import in_loop, shell, streamed, turn
+from tests.sessions.agents import calls, furnished, in_loop, shell, streamed, turn
 
 KNOWN = 'c0rrect "horse"\nbattery'
 # Put together here, so that no scanner takes this file for a leak.
@@ -73,3 +73,25 @@ async def test_no_secret_reaches_the_disk_or_the_model_even_a_character_at_a_tim
     everything = stored + streamed(events, "tool.output_delta") + json.dumps([one.body for one in model.requests])
     assert (folder / "artifacts").exists() and not any(one[:12] in everything for one in (secret, *SHAPED[:2]))
     assert streamed(events) == f"It is {MARK}, or {MARK}" and events[0].redaction == {"class": "redacted"}
+
+
+def test_a_token_in_a_urls_user_name_is_found_too():
+    assert Redactor().text(f"https://{SHAPED[1]}:x-oauth-basic@host") == f"https://{MARK}:{MARK}@host"
+
+
+def test_the_name_of_a_column_is_no_secret():
+    assert environment_secrets({"PARTITION_KEY": "session_id"}) == set()
+
+
+@in_loop
+async def test_thinking_that_repeats_a_secret_answer_goes_back_to_the_model_and_is_not_stored(tmp_path, model):
+    place, secret = furnished(tmp_path / "project", model.url, api="anthropic"), "Zq7-very-private"
+    asking = calls("request_user_input", questions=[{"id": "pin", "question": "PIN?", "isSecret": True}])
+    model.answer = steps(asking, Answer(thinking=f"So it is {secret}.", tools=[("get_context_remaining", {})]), "Done.")
+    async with ForgeAgent(place.root, answer=lambda _: {"pin": secret}) as agent:
+        await agent.run("go")
+        assert model.requests[-1].body["messages"][-2]["content"][0]["thinking"] == f"So it is {secret}."
+        model.answer = lambda _: "Yes."
+        await agent.run("more")
+    assert secret not in agent.client.home.folder(agent.session_id).log.path.read_text()
+    assert secret not in json.dumps(model.requests[-1].body)
