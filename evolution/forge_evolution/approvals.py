@@ -47,6 +47,10 @@ def requirement(
         "the policy does not allow it": not all(policy.auto_promote for policy in policies),
         f"the change is risk level {state.candidate.risk_level}": state.candidate.risk_level != "L0",
         "the judge has changed since the last release": not _only_adds_cases(recorded, judge),
+        # The Session that works for `forge evolve` has only the train cases, and its Candidate carries a proof.
+        "an agent that could read the gate cases wrote it": bool(
+            state.candidate.producer_session_id and not state.candidate.proof
+        ),
         "this content was rolled back before": state.candidate.content_hash in target.withdrawn,
         "this content was denied before": state.candidate.content_hash in target.denied,
         "the active version could not run": report.baseline_broken,

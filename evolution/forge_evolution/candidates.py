@@ -21,9 +21,19 @@ lazy from forge.workspace import revisions
 
 
 def create_candidate(
-    context: Context, target: str, goal: str, *, revision: str | None = None, command_id: str | None = None
+    context: Context,
+    target: str,
+    goal: str,
+    *,
+    revision: str | None = None,
+    session_id: str | None = None,
+    turn_id: str | None = None,
+    command_id: str | None = None,
 ) -> CandidateState:
-    """Freezes the target's working files, or those in a commit or a workspace revision, with the present judge."""
+    """Freezes the target's working files, or those in a commit or a workspace revision, with the present judge.
+
+    `session_id` and `turn_id` name the agent that wrote them.
+    """
     goal = require_text(goal, "goal")
     workspace = context.workspace
     command = context.command(Capability.CREATE, command_id, target, goal, revision)
@@ -39,7 +49,9 @@ def create_candidate(
         source = commit_files(workspace.root, commit) if commit else working_files(workspace)
         files = read_target(workspace, config, judge, (lambda _: saved_files) if saved else source)
         authors = _authors(workspace, transaction, active, commit, judge) if commit else ()
-        return freeze(transaction, judge, files, goal, source_commit=commit, source_revision=saved, authors=authors)
+        origin = {"source_commit": commit, "source_revision": saved, "authors": authors}
+        producer = {"producer_session_id": session_id, "producer_turn_id": turn_id}
+        return freeze(transaction, judge, files, goal, **origin, **producer)
 
 
 def freeze(transaction: Transaction, judge: Judge, files: Files, goal: str, **origin: Any) -> CandidateState:
@@ -127,6 +139,16 @@ def candidates(context: Context, target: str | None = None) -> Iterator[Candidat
 
 def candidate(context: Context, candidate: str | None = None) -> CandidateState:
     return context.ledger().named_or_latest(candidate, list(Stage), "show")
+
+
+def parent(ledger: Ledger, frozen: Candidate) -> str | None:
+    """The Candidate that was active when this one was made. None for a target's first version."""
+    # Whatever was promoted has an attempt and a window, so the log need not be searched.
+    made = (
+        ledger.candidate(attempt.candidate_id) for attempt in reversed(ledger.attempts(frozen.baseline_ref).attempts)
+    )
+    earlier = (one for one in made if one.window and one.window.started_at <= frozen.created_at)
+    return next((one.id for one in earlier if one.candidate.target_ref == frozen.target_ref), None)
 
 
 def diff(context: Context, candidate: str | None = None) -> str:

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import forge
-from forge.cli import find_controller
 from forge.cli.shell import NO, Json, new_app, no_controller
 from forge.cli.terminal import emit, styled, table
 from forge.environment import ForgeEnvironment
@@ -19,6 +18,7 @@ from forge.store.repository import Store
 from forge.tools import ripgrep
 from forge.workspace import git
 from forge.workspace.config import Config
+from forge.workspace.controller import find_controller
 from forge.workspace.layout import Workspace
 
 app = new_app()

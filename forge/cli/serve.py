@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from forge.cli import controller_environment, find_controller
 from forge.cli.shell import Json, new_app, no_controller
 from forge.cli.terminal import emit, say
+from forge.workspace.controller import controller_environment, find_controller
 lazy from forge.web import server
 lazy from forge.web.controller import Program
 

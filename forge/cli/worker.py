@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from forge.cli import find_controller
 from forge.cli.shell import Json, new_app, no_controller
 from forge.cli.terminal import emit, say, styled
 from forge.cluster.hosting import run_node
@@ -15,6 +14,7 @@ from forge.cluster.node import Node
 from forge.cluster.settings import plain_name, require_pulsing
 from forge.cluster.worker import Offer
 from forge.protocol.errors import Code, ForgeError
+from forge.workspace.controller import find_controller
 
 app = new_app()
 

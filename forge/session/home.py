@@ -17,10 +17,12 @@ from forge.session.folder import SessionFolder
 from forge.session.redaction import Redactor, environment_secrets
 from forge.workspace import git
 from forge.workspace.config import CONFIG_FILE, Config
+from forge.workspace.controller import find_controller
 from forge.workspace.layout import Workspace
 lazy from forge.environment import ForgeEnvironment
 lazy from forge.providers.chat import Chat
 lazy from forge.session.pins import Version
+lazy from forge.session.proposing import ProposeCandidate
 lazy from forge.store.repository import Store
 lazy from forge.tools.executor import ToolExecutor
 lazy from forge.tools.runtime import LocalToolRuntime
@@ -113,6 +115,8 @@ class Home:
         settings = settings.model_copy(update={"approvals": approvals or settings.approvals, "readable": readable})
         own = self.adapters.runtime
         runtime = own(settings) if own else ForgeEnvironment(self.root, settings=settings).runtime()
+        if (targets := self.config().targets) and (controller := find_controller()):
+            runtime.register(ProposeCandidate(controller, self.root, targets))
         for tool in self.adapters.tools:
             runtime.register(tool)
         return runtime

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from forge.tools.judges import judging
 from forge.workspace import git
 from forge.workspace.config import Config
+from forge.workspace.controller import find_controller
 from forge.workspace.layout import LOCAL_STORE, Workspace
 
 RESERVED = (".git", ".pulsing")
@@ -45,8 +46,7 @@ def forge_itself(cwd: Path) -> list[Path]:
     """Whole environments, since any .pth file in one runs when the controller starts."""
     specs = filter(None, map(find_spec, ("forge", "forge_evolution")))
     packages = [Path(spec.origin).parent for spec in specs if spec.origin]
-    named = which(os.environ.get("FORGE_CONTROLLER") or "forge-evolution")
-    programs = [Path(named).resolve()] if named else []
+    programs = [Path(named).resolve() for named in (find_controller(), which("forge-evolution")) if named]
     environments = [program.parent.parent for program in programs if (program.parent.parent / "pyvenv.cfg").exists()]
     # One that holds the workspace, such as /usr for /usr/src/app, must not freeze it.
     prefixes = [Path(prefix) for prefix in (sys.prefix, sys.base_prefix) if Path(prefix).resolve() not in cwd.parents]

@@ -15,6 +15,7 @@ from forge_evolution.context import Context
 from forge_evolution.records import CandidateState, short
 from forge_evolution.status import next_step
 from forge_evolution.views import wording
+lazy from forge_evolution.report import read_report
 
 app = new_app("Freeze a change, and look at frozen ones.")
 
@@ -26,11 +27,15 @@ def create(
     revision: Annotated[
         str | None, typer.Option("--from", metavar="REV", help="Take the files of a commit or a workspace revision.")
     ] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="The Session that wrote the change.")] = None,
+    turn: Annotated[str | None, typer.Option(metavar="ID", help="Its Turn.")] = None,
     command_id: CommandId = None,
     json: Json = False,
 ) -> None:
     """Freeze the target's working files, with the suite, policy and provider that will judge them."""
-    state = candidates.create_candidate(Context(), target, goal, revision=revision, command_id=command_id)
+    state = candidates.create_candidate(
+        Context(), target, goal, revision=revision, session_id=session, turn_id=turn, command_id=command_id
+    )
     if json:
         return emit(state.summary())
     show_created(state)
@@ -56,9 +61,11 @@ def show(candidate: CandidateId = None, json: Json = False) -> None:
     context = Context()
     state = candidates.candidate(context, candidate)
     frozen = state.candidate
-    attempts = context.ledger().attempts(frozen.content_hash).attempts
+    ledger = context.ledger()
+    attempts, parent = ledger.attempts(frozen.content_hash).attempts, candidates.parent(ledger, frozen)
     if json:
-        return emit({**state.summary(), "attempts": [attempt.to_json() for attempt in attempts]})
+        return emit({**state.summary(), "parent_id": parent, "attempts": [attempt.to_json() for attempt in attempts]})
+    producer = f"Session {frozen.producer_session_id}, Turn {frozen.producer_turn_id}"
     pins = {"Suite": frozen.evaluation_suite_ref, "Policy": frozen.promotion_policy_ref}
     table(
         [
@@ -68,11 +75,14 @@ def show(candidate: CandidateId = None, json: Json = False) -> None:
             ("State", f"{state.stage.state}{f': {state.reason}' if state.reason else ''}"),
             ("Made", f"{frozen.created_at} by {frozen.created_by}"),
             ("Version", f"{short(frozen.content_hash)}, against {short(frozen.baseline_ref)}"),
+            ("Parent", f"Candidate {short(parent)}" if parent else "the first version"),
+            *([("Written by", producer)] if frozen.producer_session_id else ()),
             ("Changes", ", ".join(frozen.changed_paths)),
             *((label, f"{pin.name}, version {pin.version} ({short(pin.hash)})") for label, pin in pins.items()),
             *([("Proposer", frozen.proposer)] if frozen.proposer else ()),
             *([("Proof", wording.proof(frozen.proof))] if frozen.proof else ()),
             *(("Evaluated", f"{a.at} as {short(a.candidate_id)}: {a.verdict}") for a in attempts),
+            *([("Evidence", read_report(ledger, state).reason)] if state.report else ()),
             *(("Approved", f"by {a.subject}, until {a.expires_at}") for a in state.approvals),
         ]
     )

@@ -19,6 +19,7 @@ from forge_evolution.evolving.search import Proposer
 from forge_evolution.records import short
 from forge_evolution.statistics import Verdict
 from forge_evolution.views.terminal import show_report
+lazy from forge_evolution.evolving.agent import Agent
 lazy from forge_evolution.evolving.program import Program
 
 app = new_app()
@@ -30,7 +31,7 @@ def evolve_(
     max_calls: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most model calls, search and proof together.")
     ],
-    proposer: Annotated[Literal["gepa", "few-shot"] | None, typer.Option(help="By default, gepa.")] = None,
+    proposer: Annotated[Literal["gepa", "few-shot", "agent"] | None, typer.Option(help="By default, gepa.")] = None,
     command: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A proposer of your own, run in a sandbox.")
     ] = None,
@@ -54,7 +55,7 @@ def evolve_(
     Exits 0 only if a Candidate qualifies. After an interruption, run it again.
     """
     context = Context()
-    chosen: Proposer | None = FewShot() if proposer == "few-shot" else None
+    chosen: Proposer | None = FewShot() if proposer == "few-shot" else Agent() if proposer == "agent" else None
     if command is not None:
         if proposer:
             raise ForgeError(Code.VALIDATION, "--command is a proposer itself.", hint="Leave --proposer out.")

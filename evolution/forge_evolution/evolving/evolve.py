@@ -122,6 +122,7 @@ class _Run:
         self._train = Train(gate)
         self._goal = plan.goal and candidates.require_text(plan.goal, "goal")
         self._proposer = plan.proposer or Gepa()
+        self._producer: dict[str, str] = {}
         self._model = ProposingModel(self._config, source, gate, plan.provider)
         ledger = context.ledger()
         self._baseline_ref = ledger.target(target).active.content_hash
@@ -169,6 +170,7 @@ class _Run:
                     best = files
         except OutOfCalls:
             self._say("The search has used its calls.")
+        self._producer = search.producers.get(content_hash(best), {})
         return best, None if best == self._baseline else search.gain(best)
 
     def why_not_worth_proving(self, files: Files) -> str | None:
@@ -195,7 +197,13 @@ class _Run:
                 message = f"The active version of '{gate.name}' changed during the search."
                 raise ForgeError(Code.CONFLICT, message, hint="Run it again to search from the new one.")
             return candidates.freeze(
-                transaction, gate, files, goal, proposer=name, proof=require_attempt(transaction, gate)
+                transaction,
+                gate,
+                files,
+                goal,
+                proposer=name,
+                proof=require_attempt(transaction, gate),
+                **self._producer,
             )
 
         command = context.command(Capability.CREATE, saved.run, "evolve")

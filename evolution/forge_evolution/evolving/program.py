@@ -1,35 +1,25 @@
 """A user's command as the proposer. It edits the target's files, in a sandbox that adds only the train cases."""
 
-import json
-import random
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from forge.protocol.errors import Code, ForgeError
-from forge.protocol.files import File, Files
-from forge.protocol.text import counted
+from forge.protocol.files import Files
 from forge.providers.gateway import Gateway
-from forge.workers.background import run_blocking
 from forge.workspace.sources import read_folder
+from forge_evolution.evolving.editing import TIMEOUT, TRAIN_FILE, Editor
 from forge_evolution.evolving.proposing_model import PROPOSING
-from forge_evolution.evolving.search import Outcome, Search
+from forge_evolution.evolving.search import Search
 from forge_evolution.running.commands import execute, printed, with_path
-
-FORMAT = 1
-TRAIN_FILE = ".pulsing/train.json"
-"""No target may take in this folder."""
-TIMEOUT = 1800
-"""Seconds for one round, not counting the wait for the model."""
 
 _CASE_FILES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 
 
-class Program:
-    """Runs in rounds, each from the best version so far, for as long as it improves on that."""
+class Program(Editor):
+    called = "command"
 
     def __init__(self, command: str, folder: Path) -> None:
         """Paths in `command` start from `folder`."""
@@ -53,36 +43,9 @@ class Program:
         self.name = " ".join(words[: 2 if script else 1])
         """Without its arguments, which may hold a secret."""
 
-    def propose(self, search: Search) -> Iterator[Files]:
-        best, size = search.baseline, max(1, min(len(search.examples), search.runs_left // 4))
-        examples = random.Random(search.seed).sample(search.examples, size)
-        while True:
-            results = {example.id: found for example, found in zip(examples, search.run(best, examples), strict=True)}
-            if search.runs_left < size:
-                return
-            # What is held back pays for trying its proposal.
-            calls = search.calls_left - size * max(1, search.calls_per_case)
-            files = run_blocking(self._edit(search, best, results, calls))
-            if files == best:
-                return
-            if flaw := search.flaw(files):
-                search.say(f"The command's proposal was dropped. {flaw}")
-                return
-            before, after = search.score(best, examples), search.score(files, examples)
-            search.say(f"The command's proposal scores {after:.1%} on {counted(size, 'case')}, against {before:.1%}.")
-            if after <= before:
-                return
-            yield (best := files)
-
-    async def _edit(self, search: Search, files: Files, results: Mapping[str, Outcome], calls: int) -> Files:
-        cases = [
-            {**example._asdict(), "result": results[example.id]._asdict() if example.id in results else None}
-            for example in search.examples
-        ]
-        given = {"format": FORMAT, "seed": search.seed, "max_calls": calls, "files": sorted(files), "cases": cases}
-        train = File(json.dumps(given, ensure_ascii=False, indent=1).encode(errors="replace"))
+    async def edit(self, search: Search, given: Files, calls: int) -> Files:
         async with search.connect() as (bench, models, provider, repeat), Gateway(models, provider, ()) as gateway:
-            folder, grant = bench.folder({**files, TRAIN_FILE: train}), gateway.grant()
+            folder, grant = bench.folder(given), gateway.grant()
             script = [self._script] if self._script else []
             readable = (self._program, *script)
             profile = bench.profile(folder, self._python, readable, grant.env, (gateway.port,))

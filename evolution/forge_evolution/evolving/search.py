@@ -75,6 +75,8 @@ class Search:
         self.say = say
         self.most_calls = job.options.max_calls or 0
         self.calls_per_case = 0
+        self.producers: dict[str, dict[str, str]] = {}
+        """The Session and Turn that wrote a version, by its content hash."""
         self._train, self._job, self._model, self._tally = train, job, model, tally
         self._known: dict[str, dict[str, Outcome]] = {}
         self._counted = 0
@@ -142,9 +144,8 @@ class Search:
         """One call to the proposer's model."""
 
         async def ask() -> Reply:
-            async with self.connect() as (_, models, provider, repeat):
-                if provider is None:
-                    raise self._model.missing()
+            async with self.connect(needs_model=True) as (_, models, provider, repeat):
+                assert provider
                 return await models.complete(
                     provider, [{"role": "user", "content": text}], side=PROPOSING, repeat=repeat
                 )
@@ -152,8 +153,10 @@ class Search:
         return run_blocking(ask())
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator[tuple[Bench, Models, str | None, int]]:
+    async def connect(self, *, needs_model: bool = False) -> AsyncIterator[tuple[Bench, Models, str | None, int]]:
         """Sandboxes, and the proposer's model under the budget, with the `repeat` that tells these requests apart."""
+        if needs_model and self._model.name is None:
+            raise self._model.missing()
         job = self._metered(judge=self._model.added_to(self._job.judge))
         with self._spending():
             async with engine.open_models(job) as (bench, models):
