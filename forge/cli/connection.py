@@ -1,10 +1,8 @@
 """What `forge run`, `chat` and `session` share: their options, their client, and what a short id stands for."""
 
 import json
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import aclosing
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -131,7 +129,7 @@ def read_text(file: str) -> str:
     """`-` is stdin."""
     place = "stdin" if file == "-" else file
     try:
-        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as source:
+        with open(0 if file == "-" else file, "rb", closefd=file != "-") as source:
             data = source.read(MAX_COMMAND_BYTES + 1)
         if len(data) <= MAX_COMMAND_BYTES:
             return data.decode(json.detect_encoding(data))  # PowerShell writes a byte order mark, or UTF-16

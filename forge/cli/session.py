@@ -47,7 +47,9 @@ TurnId = Annotated[str | None, typer.Option("--turn", metavar="ID", help="This T
 def verb[**Given](work: Callable[Given, Coroutine[Any, Any, int | None]]) -> Callable[Given, int | None]:
     @functools.wraps(work)
     def run(*arguments: Given.args, **named: Given.kwargs) -> int | None:
-        return asyncio.run(work(*arguments, **named))
+        with suppress(KeyboardInterrupt):
+            return asyncio.run(work(*arguments, **named))
+        raise ForgeError(Code.CANCELLED, "Interrupted.", hint="`forge session show` says where the Session stands.")
 
     return app.command(work.__name__.removesuffix("_"))(run)
 
