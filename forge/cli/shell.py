@@ -21,6 +21,7 @@ CommandId = Annotated[
 NO = 1
 _STATUS = {Code.VALIDATION: 2, Code.CONFLICT: 4, Code.PERMISSION_DENIED: 4}
 _UNFINISHED = 3
+_RESUMING = ("eval", "evolve", "gate", "release")
 
 
 def new_app(help: str | None = None) -> typer.Typer:
@@ -84,7 +85,8 @@ def no_controller() -> ForgeError:
 def _as_error(raised: BaseException, verb: str) -> ForgeError:
     match raised:
         case KeyboardInterrupt() | typer.Abort():
-            return ForgeError(Code.CANCELLED, "Interrupted.", hint="Run it again to go on. Replies so far are saved.")
+            hint = "Run it again to go on. Replies so far are saved." if verb in _RESUMING else None
+            return ForgeError(Code.CANCELLED, "Interrupted.", hint=hint)
         case typer.TyperException():
             return ForgeError(Code.VALIDATION, raised.format_message(), hint=f"See `forge {verb} --help`.")
     # Never left to Python, whose exit status of 1 would read as a verdict.

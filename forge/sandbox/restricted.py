@@ -16,7 +16,8 @@ _KERNEL_FILES = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/s
 
 class Restricted(Sandbox):
     name = "restricted"
-    system = LINUX_SYSTEM
+    # pip does not start where that file exists and cannot be read.
+    system = (*LINUX_SYSTEM, "/etc/debian_version")
     remedy = "For restricted, use Linux 6.12 or later with Landlock enabled (on Windows, WSL 2)."
 
     def missing(self) -> str | None:

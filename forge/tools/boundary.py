@@ -21,8 +21,6 @@ _QUIET_TERMINAL = {"TERM": "dumb", "NO_COLOR": "1", "COLORTERM": "", "LC_ALL": "
 _PERSONAL = ("HOME", "SSH_AUTH_SOCK", "XDG_CONFIG_HOME", "http_proxy", "https_proxy", "HTTPS_PROXY", "no_proxy")
 _NO_PAGER = dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER"), "cat")
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-# pip does not start where this exists and cannot be read.
-_RELEASE = Path("/etc/debian_version")
 
 
 @dataclass(frozen=True)
@@ -128,7 +126,6 @@ class Boundary:
         return Profile(
             cwd=Path(self.root),
             readable=(
-                _RELEASE,
                 *(path for path in tools if not _within(str(path.resolve()), (*self.writable, *self.hidden))),
                 *(Path(path) for path in listed if self.access(path) is Access.READ),
             ),
