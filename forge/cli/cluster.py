@@ -1,7 +1,6 @@
 """`forge cluster`"""
 
-from itertools import groupby
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,17 +16,22 @@ app.callback()(lambda: None)
 def status(
     address: Annotated[str, typer.Argument(metavar="ADDR", help="HOST:PORT of any node.")], json: Json = False
 ) -> None:
-    """List the nodes that answer, and their actors."""
+    """List the nodes and their actors, and any node that the cluster knows of but that does not answer."""
     with Node(address) as node:
-        found = sorted(((one, facts) for one, facts in node.survey().items() if facts), key=lambda x: x[0].address)
-    nodes = [
-        {"address": place, "actors": {one.name: facts for one, facts in actors}}
-        for place, actors in groupby(found, lambda pair: pair[0].address)
-    ]
+        found = node.survey()
+    nodes: dict[str, dict[str, dict[str, Any]]] = {}
+    for one in sorted(found, key=lambda one: one.address):
+        if facts := found[one]:
+            nodes.setdefault(one.address, {})[one.name] = facts
+    silent = sorted({one.address for one in found} - nodes.keys())
     if json:
-        emit({"nodes": nodes})
+        emit({"nodes": [{"address": place, "actors": actors} for place, actors in nodes.items()], "silent": silent})
     elif not found:
         say("No node hosts an actor.")
     else:
-        shown = [(one, [f"{key} {value}" for key, value in facts.items() if key != "format"]) for one, facts in found]
-        table([(styled(one.address), one.name, ", ".join(facts)) for one, facts in shown])
+        rows = [(styled(place), name, _told(facts)) for place in nodes for name, facts in nodes[place].items()]
+        table([*rows, *((styled(place, "yellow"), "does not answer", "") for place in silent)])
+
+
+def _told(facts: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in facts.items() if key != "format")

@@ -61,7 +61,7 @@ class ActorSpec(NamedTuple):
 
 class ApplicationSpec(Settings):
     protocol: Literal["forge.app"] = "forge.app"
-    version: Literal[1]
+    version: Literal[1, "1"]
     name: Name
     workspace: bool = False
     """Whether its services work in a workspace, and share that one's tool worker."""

@@ -19,6 +19,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
+from itertools import compress
 from secrets import token_hex
 from typing import Any, NoReturn
 
@@ -26,6 +27,10 @@ from pulsing.core import ActorSystem, Message, StreamMessage, SystemConfig
 
 CHUNK = 2**18
 HELLO_SECONDS = 5
+JOIN_SECONDS = 8
+SUSPICION_SECONDS = 20
+# Each greeting tells a newcomer of ten members, picked at random from among the living and the dead.
+GREETINGS = 20
 # Pulsing ends a stream after 300 s, without a word.
 STREAM_SECONDS = 120
 # Pulsing fails an ask when its few connections to a node are all busy.
@@ -111,6 +116,7 @@ class Guest:
 class Bridge:
     def __init__(self) -> None:
         self._system: Any = None
+        self._references: dict[tuple[str, str], Any] = {}
         self._room: dict[str, asyncio.Semaphore] = {}
 
     async def answer(self, connection: socket.socket) -> None:
@@ -126,8 +132,8 @@ class Bridge:
                 case {"op": "names"}:
                     reply(await self._names())
                 case {"op": "hello"}:
-                    async with asyncio.timeout(HELLO_SECONDS):
-                        reply(json.loads((await self._ask(await self._actor(request), "hello")).payload))
+                    hello = self._ask(await self._actor(request), "hello")
+                    reply(json.loads((await asyncio.wait_for(hello, HELLO_SECONDS)).payload))
                 case {"op": "spawn", "name": name}:
                     await self._system.spawn(Door(connection, request["facts"]), name=name, public=True)
                     reply(None)
@@ -144,13 +150,21 @@ class Bridge:
         finally:
             writer.close()
 
-    async def _join(self, listen: str, seeds: list[str], passphrase: str) -> dict[str, str]:
-        config = SystemConfig.with_addr(listen).with_seeds(seeds).with_passphrase(passphrase)
+    async def _join(self, listen: str, seeds: list[str], passphrase: str) -> str | None:
+        """Its address, or None if no seed let it in."""
+        listening = await asyncio.gather(*map(_is_listening, seeds))
+        config = SystemConfig.with_addr(listen).with_seeds([*compress(seeds, listening)] * GREETINGS)
+        config = config.with_passphrase(passphrase)
         if not config.is_tls_enabled():
             raise RuntimeError("this build of Pulsing has no TLS")
-        self._system = await ActorSystem.create(config, asyncio.get_running_loop())
+        try:
+            self._system = await asyncio.wait_for(ActorSystem.create(config, asyncio.get_running_loop()), JOIN_SECONDS)
+        except TimeoutError:
+            return None
+        if seeds and len(await self._system.members()) < 2:
+            return None
         _send_at_once()
-        return {"id": str(self._system.node_id.id), "address": self._system.addr}
+        return str(self._system.addr)
 
     async def _names(self) -> dict[str, Any]:
         members = {member["node_id"]: member for member in await self._system.members()}
@@ -158,13 +172,32 @@ class Bridge:
         return {"members": members, "names": {found["path"]: found["instances"] for found in named}}
 
     async def _actor(self, request: dict[str, Any]) -> tuple[Any, str]:
-        return await self._system.resolve(request["name"], node_id=int(request["node"])), request["node"]
+        """A reference is bound to an address, so one that is kept works whatever gossip says later."""
+        name, node, address = request["name"], request["node"], request["address"]
+        deadline = time.monotonic() + SUSPICION_SECONDS
+        while (reference := self._references.get((name, address))) is None:
+            try:
+                reference = await self._system.resolve(name, node_id=int(node))
+            except RuntimeError:
+                # Callers that have come and gone slow gossip down, until it suspects a live node for a while.
+                heirs = [
+                    one for one in await self._system.members() if one["addr"] == address and one["node_id"] != node
+                ]
+                is_replaced = any(one["status"] == "Alive" for one in heirs)
+                if is_replaced or time.monotonic() > deadline or not await _is_listening(address):
+                    raise
+                await asyncio.sleep(0.25)
+            else:
+                if reference.is_local():
+                    break
+                self._references[name, address] = reference
+        return reference, address
 
     async def _ask(
         self, actor: tuple[Any, str], kind: str, name: str = "", number: float = 0, data: bytes = b""
     ) -> Any:
-        reference, node = actor
-        async with self._room.setdefault(node, asyncio.Semaphore(ASKS_AT_ONCE)):
+        reference, address = actor
+        async with self._room.setdefault(address, asyncio.Semaphore(ASKS_AT_ONCE)):
             return await reference.ask(Message(kind, json.dumps([name, number]).encode() + b"\n" + data))
 
     async def _converse(
@@ -207,6 +240,16 @@ async def _chunks(reader: asyncio.StreamReader, lease: float) -> AsyncIterator[b
         except TimeoutError:
             data = b""
         yield data
+
+
+async def _is_listening(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        _, writer = await asyncio.wait_for(asyncio.open_connection(host.strip("[]"), port), HELLO_SECONDS)
+    except OSError:
+        return False
+    writer.close()
+    return True
 
 
 def _send_at_once() -> None:

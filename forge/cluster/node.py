@@ -61,7 +61,7 @@ class Node:
                 start_new_session=True,
             )
         try:
-            self.id, self.address = self._start(listen, seeds, secret)
+            self.address = self._start(listen, seeds, secret)
         except BaseException:
             self.close()
             raise
@@ -112,7 +112,7 @@ class Node:
         """A conversation, which is the caller's to close."""
         found = self.resolve(actor) if isinstance(actor, str) else actor
         place = f"{found.name} at {found.address}"
-        return self._request(place, op="open", name=found.name, node=found.node, lease=self.lease)[0]
+        return self._request(place, op="open", lease=self.lease, **found._asdict())[0]
 
     @asynccontextmanager
     async def hosting(self, name: str, actor: Actor, *, alone: bool = True) -> AsyncIterator[None]:
@@ -151,15 +151,15 @@ class Node:
         message = f"Pulsing's process ended with status {self._bridge.returncode}."
         return ForgeError(Code.WORKER_LOST, message, hint="Start the node again. FORGE_DEBUG=1 shows Pulsing's words.")
 
-    def _start(self, listen: str, seeds: list[str], secret: str) -> tuple[str, str]:
+    def _start(self, listen: str, seeds: list[str], secret: str) -> str:
         try:
             own = self._ask(f"Listening at {listen}", op="start", listen=listen, seeds=seeds, passphrase=secret)
         except ForgeError as error:
             error.hint = "Choose a free port, and an address of this machine."
             raise
-        if seeds and len(self._ask("Pulsing", op="names")["members"]) < 2:
+        if own is None:
             raise settings.unreachable(" or ".join(seeds))
-        return own["id"], own["address"]
+        return str(own)
 
     def _instances(self, prefix: str) -> tuple[list[Instance], bool]:
         """And whether that is all: a newcomer learns every name at once, and the nodes' addresses ten at a time."""
@@ -168,7 +168,9 @@ class Node:
         pairs = [(name, node) for name in names if name.startswith(prefix) for node in names[name]]
         pairs = [(name, node) for name, node in pairs if not name.startswith("system/")]
         found = [Instance(name, node, members[node]["addr"]) for name, node in pairs if node in members]
-        return found, len(found) == len(pairs)
+        # Pulsing delivers by address, so a node that was restarted also answers for the one before it.
+        found.sort(key=lambda one: members[one.node]["status"] == "Alive")
+        return list({(one.name, one.address): one for one in found}.values()), len(found) == len(pairs)
 
     def _answering(self, name: str) -> list[Instance]:
         return [one for one, facts in self.survey(name).items() if facts and one.name == name]
@@ -180,7 +182,7 @@ class Node:
         def greet(one: Instance) -> None:
             facts = None
             with suppress(ForgeError):
-                facts = self._ask(one.name, op="hello", name=one.name, node=one.node)
+                facts = self._ask(one.name, op="hello", **one._asdict())
             answers.put((one, facts))
 
         asked = [in_background(greet, one) for one in instances]

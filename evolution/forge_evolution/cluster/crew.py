@@ -48,7 +48,7 @@ class Crew:
         self.backends: dict[str, Backend] = {**offered(node, {one: job.providers[one] for one in shareable - graders})}
         self._waiting = asyncio.Queue[Trial]()
         self._losses = Counter[Trial]()
-        self._known: set[Instance] = set()
+        self._known: set[str] = set()
         """Those that are being tried, are at work, or have refused."""
         self._peers: set[Peer] = set()
         self._departure: ForgeError | None = None
@@ -78,9 +78,10 @@ class Crew:
         most = 1 if self._judge.suite.runner.type == "tests" else 1024
         self._places, alone_since = asyncio.Semaphore(most), time.monotonic()
         while True:
-            for instance in set(await asyncio.to_thread(self._node.instances, names.EVALUATOR)) - self._known:
-                self._known.add(instance)
-                self._tasks.create_task(self._employ(instance))
+            for instance in await asyncio.to_thread(self._node.instances, names.EVALUATOR):
+                if instance.address not in self._known:
+                    self._known.add(instance.address)
+                    self._tasks.create_task(self._employ(instance))
             await asyncio.sleep(LOOK_SECONDS)
             if self._peers:
                 alone_since = time.monotonic()
@@ -100,7 +101,7 @@ class Crew:
                 logging.getLogger("forge").warning(visible(f"{departure.message} Its cases go back in the queue."))
         if departure is None or isinstance(departure, Lost):
             await asyncio.sleep(1)
-            self._known.remove(instance)
+            self._known.remove(instance.address)
 
     async def _work_with(self, instance: Instance, peer: Peer) -> ForgeError:
         """Returns why it ended."""
