@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint vendor
+.PHONY: install demo test lint reference vendor
 
 install: .venv/installed
 
@@ -15,6 +15,9 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest -q -n auto
+
+reference: install
+	$(BIN)/python -m tests.docs.reference
 
 vendor:
 	cd forge/web/vendor && npm ci --silent && node build.js

@@ -37,7 +37,9 @@ RELEASE_KEYS = {
 
 class Approver(Settings):
     key: str
+    """An SSH public key."""
     roles: tuple[str, ...] = ()
+    """Those that `required_roles` counts."""
 
     @field_validator("key")
     @classmethod
@@ -51,7 +53,9 @@ class Limit(Settings):
     """What a metric's mean in production must stay within."""
 
     min: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    """The metric's mean in production must stay above this."""
     max: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    """Or below this."""
 
     @model_validator(mode="after")
     def _have_one_side(self) -> Self:
@@ -62,32 +66,54 @@ class Limit(Settings):
 
 class ObservationRules(Settings):
     results: Count = Field(default=100, ge=1)
+    """The results that each guard needs before a Candidate is accepted."""
     hours: Number = Field(default=24.0, ge=0, le=24 * 366)
+    """The time that must have passed too."""
     alpha: Number = Field(default=0.01, ge=1e-9, le=0.25)
+    """The chance that any guard ever fires although its limit holds."""
     guards: dict[str, Limit] = Field(default_factory=dict)
 
 
 class Policy(Settings):
     version: str = "1"
+    """A label for reports."""
     metric: str | None = None
+    """The metric that the rule decides on. Required if there are several."""
     rule: Literal["non_inferior", "no_new_failures", "improve"] = "non_inferior"
+    """What the Candidate has to show."""
     margin: Number = Field(default=_MARGINS["non_inferior"], ge=0, lt=1)
+    """The largest loss, or the least gain. The default is 0 under `improve`, and 0.1 under `no_new_failures`."""
     alpha: Number = Field(default=0.05, ge=1e-6, le=0.25)
+    """How often a change that just misses the bar may qualify by luck."""
     repeats: Count = Field(default=1, ge=1, le=100)
+    """Runs of each case on each side."""
     min_cases: Count = Field(default=1, ge=1)
+    """No early stop before this many cases. A smaller suite cannot qualify."""
     pass_score: Number = Field(default=1.0, gt=0, le=1)
+    """The least graded score that passes, for must-pass cases and `max_violations`."""
     slice_margin: Number | None = Field(default=None, ge=0, lt=1)
+    """The loss that a slice is allowed. Left out, `margin` under `non_inferior`, and otherwise 0."""
     allowed_regressions: dict[str, Annotated[Number, Field(gt=0, le=1)]] = Field(default_factory=dict)
+    """For each other metric, a loss that it must be shown to stay under. 1 ignores the metric."""
     max_violations: dict[str, Annotated[Count, Field(ge=0)]] = Field(default_factory=dict)
+    """For each metric, the most cases that the Candidate may fail."""
     max_cost_per_case: Number | None = Field(default=None, ge=0)
+    """The most that a run of a case may cost on average, in US dollars. An unknown price never passes."""
     max_p95_seconds: Number | None = Field(default=None, gt=0)
+    """At most 5% of the Candidate's runs may take longer."""
     auto_promote: bool = False
+    """Lets a qualified, low-risk Candidate be promoted without approval."""
     auto_promote_non_reproducible: bool = False
+    """The same even if the evaluation cannot be reproduced."""
     approvals: Count = Field(default=1, ge=1)
+    """Approvals that a promotion needs when it is not automatic."""
     approval_hours: Number = Field(default=72.0, gt=0, le=24 * 366)
+    """How long an approval lasts."""
     approvers: dict[str, Approver] = Field(default_factory=dict)
     required_roles: dict[str, Annotated[Count, Field(ge=1)]] = Field(default_factory=dict)
+    """How many approvals each role has to give."""
     self_approval: bool = True
+    """Whether a Candidate's author may approve it."""
     observation: ObservationRules = Field(default_factory=ObservationRules)
 
     @model_validator(mode="after")

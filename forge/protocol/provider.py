@@ -31,36 +31,49 @@ class Prices(Settings):
     """US dollars per million tokens."""
 
     input: float = Field(ge=0)
+    """US dollars per million tokens read."""
     output: float = Field(ge=0)
+    """US dollars per million tokens written."""
 
 
 class ProviderConfig(Settings):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     api: Literal["openai", "anthropic", "python", "replay"] = "openai"
+    """`openai` is Chat Completions, on any compatible server, and `anthropic` is Messages."""
     base_url: str | None = None
+    """Left out, the vendor's. It usually ends in `/v1`. Redirects are not followed."""
     model: str = ""
+    """Required, except for `python` and `replay`."""
     api_key_env: str | None = None
+    """The variable that holds the key. A vendor's usual variable is read only for that vendor's own URL."""
     concurrency: int = Field(default=16, ge=1, le=1024)
+    """The most requests at once. Forge lowers it while the server is overloaded."""
     params: dict[str, Any] = Field(default_factory=dict)
+    """Added to every request. For `anthropic`, `max_tokens` defaults to 4,096."""
     timeout: float = Field(default=300, gt=0, le=86_400)
-    """Seconds for one attempt."""
+    """Seconds for one attempt. In an agent's conversation with a server, seconds of silence."""
     retries: int = Field(default=6, ge=0, le=20)
+    """Further attempts after a failure that may pass."""
     prices: Prices | None = None
     recording: str | None = None
     """The workspace's file of replies that `replay` answers from."""
     record: str | None = None
     """The provider that `replay` asks instead, adding its replies to the recording."""
     context_window: int | None = Field(default=None, ge=1)
-    """In tokens."""
+    """In tokens. Left out, it is looked up as prices are."""
     function: str | None = None
     """For `python`, as `path/file.py:name` from the workspace's root."""
     files: tuple[str, ...] = ()
-    """More of the workspace's files, which the function imports or reads."""
+    """More files, folders or globs, which the function imports or reads. The suite's cases are left out."""
     python: str | None = None
+    """An interpreter with the function's packages. Left out, Forge's own."""
     env: tuple[VariableName, ...] = ()
+    """Variables for the function. Values of 8 or more characters are blotted out of errors and results."""
     hosts: tuple[str, ...] = ()
+    """Hosts that the function may reach, through `HTTP_PROXY` and `HTTPS_PROXY`."""
     memory_mb: int = Field(default=2048, ge=64)
+    """For each of the function's processes."""
 
     @property
     def code(self) -> tuple[str, ...]:

@@ -40,6 +40,7 @@ class AgentSettings(PolicyChange):
     """The `[agent]` table of `.pulsing/forge.toml`."""
 
     provider: str | None = None
+    """Needed if there are several, and none is named `default`."""
     prompts: tuple[str, ...] | None = None
     """The targets whose active text instructs the agent. Left out, each prompt that has no variables."""
     skills: tuple[str, ...] | None = None

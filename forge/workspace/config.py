@@ -43,16 +43,24 @@ Url = Annotated[str, AfterValidator(place_url)]
 
 class TargetConfig(Settings):
     kind: Kind = "prompt"
+    """Sets the risk level. L0: `prompt`, `skill`, `workflow`. L1: `tool_schema`, `provider`, `routing`. L2: `code`."""
     paths: tuple[WorkspacePath, ...] = Field(min_length=1)
+    """Files, folders or globs. Folders and globs leave out `.env` files and what git ignores."""
     suite: WorkspacePath
+    """A suite's folder, or its TOML file."""
     policy: WorkspacePath
+    """A policy's file."""
     publish: Url | None = None
+    """A path or fsspec URL, where each promotion and rollback is published."""
     observations: Url | None = None
+    """A path or fsspec URL, where applications leave results."""
 
 
 class Config(Settings):
     sandbox: Literal["auto", "bwrap", "restricted", "seatbelt"] = "auto"
+    """The sandbox's backend. `FORGE_SANDBOX` outranks it."""
     artifacts: Url | None = None
+    """An fsspec URL for large raw results, which then stay out of the ledger."""
     targets: dict[Annotated[str, AfterValidator(target_name)], TargetConfig] = Field(default_factory=dict)
     providers: dict[str, ProviderConfig] = Field(default_factory=dict)
     tools: ToolSettings = Field(default_factory=ToolSettings)

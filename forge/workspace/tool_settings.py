@@ -19,9 +19,13 @@ class Rule(Settings):
     pattern: tuple[str | tuple[str, ...], ...] = Field(min_length=1)
     """A command's first words. A list in place of a word gives alternatives."""
     decision: Verdict = "allow"
+    """`prompt` asks a person. The strictest of the rules that match wins."""
     justification: str | None = None
+    """The reason that is given for the verdict."""
     match: tuple[str | tuple[str, ...], ...] = ()
+    """Commands that the pattern must match, checked when the file is read."""
     not_match: tuple[str | tuple[str, ...], ...] = ()
+    """Commands that it must not match."""
 
     def choices(self) -> list[tuple[str, ...]]:
         return [(word,) if isinstance(word, str) else word for word in self.pattern]
@@ -51,9 +55,13 @@ class Extension(Settings):
     """What a Python tool or an MCP server may use, on top of what every tool may."""
 
     readable: tuple[str, ...] = ()
+    """More paths to read."""
     writable: tuple[str, ...] = ()
+    """More paths to write. Protected paths stay protected."""
     network: bool = False
+    """The whole network."""
     env: tuple[VariableName, ...] = ()
+    """Variables to pass. Values of 8 or more characters are blotted out of results. Model keys are refused."""
     trust_workspace: bool = False
     """Whether it keeps these grants although an agent can change its code."""
     timeout: float = Field(default=60, gt=0, le=86_400)
@@ -62,10 +70,15 @@ class Extension(Settings):
 
 class PythonToolSettings(Extension):
     function: str
+    """`FILE:NAME`, from the workspace's root."""
     python: str | None = None
+    """Another interpreter than Forge's. It needs pydantic, unless `parameters` is given."""
     capability: Literal["fs.read", "fs.write", "exec", "external"] = "exec"
+    """With `fs.read`, the workspace is read-only for it."""
     description: str | None = None
+    """Left out, the function's docstring."""
     parameters: dict[str, Any] | None = None
+    """A JSON Schema in place of the annotations. Arguments are checked, and passed as plain JSON values."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -78,11 +91,17 @@ class PythonToolSettings(Extension):
 
 class McpServerSettings(Extension):
     command: tuple[str, ...] = ()
+    """A stdio server, started in the sandbox."""
     url: str | None = None
+    """Or a streamable HTTP server, which Forge's own process connects to."""
     token_env: VariableName | None = None
+    """The variable that holds a bearer token. It needs `https`, except on loopback."""
     tools: tuple[str, ...] | None = None
+    """The server's tools to offer. Left out, all of them."""
     approval: Literal["always-ask", "never-ask"] = "always-ask"
+    """A server's own hints are ignored. `approvals = "always"` in `[tools]` still asks."""
     start_timeout: float = Field(default=30, gt=0, le=3600)
+    """Seconds to connect, and again to list the tools."""
 
     @property
     def is_loopback(self) -> bool:
@@ -113,14 +132,21 @@ def _server_name(name: str) -> str:
 
 class ToolSettings(Settings):
     capabilities: frozenset[Capability] = frozenset(Capability)
+    """Without `fs.write`, the folder is read-only for commands too."""
     approvals: Literal["on-request", "always", "never"] = "on-request"
+    """`always` asks about every change, and `never` refuses instead of asking."""
     network: bool = False
+    """Whether commands have the network."""
     readable: tuple[str, ...] = ()
+    """More paths to read, from the workspace's root."""
     writable: tuple[str, ...] = ()
+    """More paths to write."""
     hidden: tuple[str, ...] = ()
+    """Files or folders that no tool may read. These are not patterns."""
     env: tuple[str, ...] = ()
     """Names of variables that commands inherit."""
     memory_mb: int = Field(default=8192, ge=16)
+    """For all of a command's processes together."""
     rules: tuple[Rule, ...] = ()
     python: dict[str, PythonToolSettings] = Field(default_factory=dict)
     mcp: dict[Annotated[str, AfterValidator(_server_name)], McpServerSettings] = Field(default_factory=dict)

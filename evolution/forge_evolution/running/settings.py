@@ -32,30 +32,51 @@ _LONG_TIMEOUT = 600
 
 class RunnerSettings(Settings):
     type: Literal["prompt", "python", "command", "agent", "tests"] = "prompt"
+    """How a version is run on a case. A key that does not fit the type is refused."""
     provider: str | None = None
+    """Left out, a prompt or an agent gets `default`, and a program gets no model."""
     providers: tuple[str, ...] = ()
     """Those that a `routing` target may choose from."""
     tunable: tuple[str, ...] = ()
     """Parameters that a `provider` target may set, besides the usual ones."""
     prompt: str | None = None
+    """For `prompt`: the file to render, if the target has several or none."""
     tools: str | None = None
+    """For `prompt`: a file of tool schemas to offer the model."""
     function: str | None = None
+    """For `python`: `FILE:NAME`."""
     command: Annotated[tuple[str, ...], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)] = ()
+    """For `command` and `tests`. For `agent`, another agent than Forge's."""
     task: str = "task"
+    """For `agent`: the column with the task, of up to 128,000 bytes."""
     workspace: str | None = None
+    """For `agent`: a folder that every case starts from."""
     steps: Annotated[int, Field(gt=0, le=1000)] = 50
+    """For `agent`: model calls in one case."""
     allowed_tools: tuple[str, ...] = ()
+    """For Forge's own agent: the only tools that it is offered. Left out, all of them."""
     tests: tuple[str, ...] = ()
+    """For `tests`: the tests and their configuration. They are frozen with the judge, so no target may include them."""
     writable: tuple[WorkspacePath, ...] = ()
+    """For `tests`: empty folders for build output."""
     may_fail: tuple[str, ...] = ()
+    """For `tests`: names or globs of tests that are left to the policy's rule."""
     python: str | None = None
+    """An interpreter with your packages, as old as 3.9. Left out, the controller's."""
     files: tuple[str, ...] = ()
+    """More of the workspace's files, frozen with the suite."""
     hosts: tuple[str, ...] = ()
+    """Hosts that a program may reach, through a proxy."""
     env: tuple[VariableName, ...] = ()
+    """Variables for a program. Values of 8 or more characters are blotted out of the results."""
     read_only: tuple[str, ...] = ()
+    """Paths that a program may read and that are not frozen, such as `node_modules`."""
     processes: Annotated[int, Field(gt=0, le=256)] | None = None
+    """Cases at once on each side. For `agent`, by default the cores, up to 4."""
     timeout: PositiveFloat = 60
+    """Seconds for a case, or a run of all tests, less the wait for the model. For `agent` and `tests`, 600."""
     memory_mb: Annotated[int, Field(ge=64)] = 2048
+    """For each sandbox."""
 
     @model_validator(mode="before")
     @classmethod

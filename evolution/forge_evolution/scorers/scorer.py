@@ -77,9 +77,13 @@ class Scorer(Settings):
     model_config = ConfigDict(serialize_by_alias=True)
 
     type: str
+    """Each type may take the further keys that are listed for it."""
     name: str = ""
+    """The metric's name. Left out, the type."""
     negate: bool = False
+    """Swaps pass and fail. A graded score becomes 1 minus itself."""
     of: Literal["answer", "tool_calls"] = "answer"
+    """With `tool_calls`, the output is the model's calls as a JSON list of `{name, arguments}`."""
     file: WorkspacePath | None = None
     """Scores this file of an agent's workspace, in place of the answer."""
 
@@ -128,9 +132,9 @@ class Comparison(Scorer):
     needs_expected: ClassVar[bool] = True
 
     expected: str | None = None
-    """A column."""
+    """The column that holds each case's answer. The runner never sees it."""
     value: Any = None
-    """The same for every case."""
+    """One answer for every case, in place of `expected`."""
 
     @model_validator(mode="after")
     def _have_one_source(self) -> Self:

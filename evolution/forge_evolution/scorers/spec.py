@@ -9,7 +9,7 @@ from pydantic_core import core_schema
 from forge.protocol.errors import suggest
 from forge_evolution.scorers.scorer import Scorer
 
-_TYPES = {
+TYPES = {
     "equals": ("text", "Equals"),
     "contains": ("text", "Contains"),
     "contains_any": ("text", "ContainsAny"),
@@ -29,16 +29,20 @@ _TYPES = {
 }
 
 
+def scorer_model(kind: str) -> type[Scorer]:
+    module, name = TYPES[kind]
+    model: type[Scorer] = getattr(import_module(f"{__package__}.{module}"), name)
+    return model
+
+
 def _parse(table: Any) -> Scorer:
     if isinstance(table, Scorer):
         return table
     if not isinstance(table, dict) or not isinstance(kind := table.get("type"), str):
-        raise ValueError(f"a scorer is a table with a 'type'. Choose from: {', '.join(_TYPES)}.")
-    if kind not in _TYPES:
-        raise ValueError(f"unknown scorer type '{kind}'. {suggest(kind, _TYPES)}")
-    module, name = _TYPES[kind]
-    model: type[Scorer] = getattr(import_module(f"{__package__}.{module}"), name)
-    return model.model_validate(table)
+        raise ValueError(f"a scorer is a table with a 'type'. Choose from: {', '.join(TYPES)}.")
+    if kind not in TYPES:
+        raise ValueError(f"unknown scorer type '{kind}'. {suggest(kind, TYPES)}")
+    return scorer_model(kind).model_validate(table)
 
 
 ScorerSpec = Annotated[Scorer, GetPydanticSchema(lambda *_: core_schema.no_info_plain_validator_function(_parse))]

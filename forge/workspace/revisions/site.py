@@ -25,8 +25,11 @@ class RevisionSettings(Settings):
     """In a file of their own, so that a broken forge.toml cannot stop the restore that would mend it."""
 
     max_file_mb: float = Field(default=4096, gt=0, le=2**30)
+    """A larger file is left out of a revision."""
     keep_last: int = Field(default=100, ge=1)
+    """`forge gc` keeps this many of the revisions last used."""
     keep_days: float = Field(default=30, ge=0, le=36500)
+    """It also keeps each that was used this recently."""
 
 
 class Tracked(NamedTuple):
