@@ -61,4 +61,7 @@ def _open_sessions(store: Path) -> Iterator[Session]:
 
 
 def _folders(store: Path) -> Iterator[SessionFolder]:
-    return (SessionFolder(lane, name) for lane in sorted(store.glob("sessions*")) for name in session_ids(lane))
+    for lane in sorted(store.glob("sessions*")):
+        # A snapshot alone shows that a log has been emptied or removed.
+        names = {*session_ids(lane), *(snapshot.parent.name for snapshot in lane.glob("*/snapshot"))}
+        yield from (SessionFolder(lane, name) for name in sorted(names))

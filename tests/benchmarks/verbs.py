@@ -1,0 +1,126 @@
+"""Each verb through the command line and through Python, on a new ledger and on one of many Candidates.
+
+python -m tests.benchmarks.verbs [--candidates 10000] [--keep FOLDER]
+
+The floor is a Python that only imports the libraries which every such command needs.
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+import httpx2
+import pygit2
+
+from forge import Workspace
+from forge.protocol.events import new_id
+from forge.protocol.files import File
+from forge.workspace.sources import working_files
+from forge_evolution.candidates import freeze
+from forge_evolution.context import Capability
+from forge_evolution.judge import Judge
+from tests.benchmarks.timing import cost_of, mock_server
+from tests.project import BIN, GOOD, Project
+from tests.web.serving import Server
+
+FLOOR = "import pygit2, typer, pydantic\nclass Model(pydantic.BaseModel): name: str"
+ROUNDS = 7
+
+
+def grow(project, count):
+    """Real Candidates, one command each. Only the syncs are left out, which changes nothing that is stored."""
+    api = project.api()
+    judge = Judge("triage", api.workspace.config(), working_files(api.workspace))
+    api.ledger()
+    pygit2.settings.enable_fsync_gitdir(False)
+    for number in range(count):
+        with api.transaction(api.command(Capability.CREATE, None, number)) as transaction:
+            freeze(transaction, judge, {"prompts/triage.md": File(f"{number} {GOOD}".encode())}, "a change")
+    pygit2.settings.enable_fsync_gitdir(True)
+
+
+def by_command(project):
+    def forge(*words):
+        return lambda: cost_of([BIN / "forge", *words], project.root)
+
+    def edit():
+        project.write({"prompts/triage.md": f"{new_id()} {GOOD}"})
+
+    edit()
+    yield "candidate create", forge("candidate", "create", "triage", "--goal", "a change")
+    candidate = project.api().candidate().id
+    yield "eval run", forge("eval", "run", "--no-cache")
+    yield "status", forge("status")
+    yield "candidate show", forge("candidate", "show")
+    yield "candidate list", forge("candidate", "list", "--limit", 20)
+    yield "promote", forge("promote", candidate, "--approve")
+    yield "observe", forge("observe", "triage")
+    yield "rollback", forge("rollback", "triage", "--reason", "a test")
+    yield "log", forge("log", "--limit", 20)
+    yield "checkpoint", forge("checkpoint")
+    yield "run", forge("run", "say something", "--json")
+
+
+def by_python(project):
+    api = project.api()
+    project.write({"prompts/triage.md": f"{new_id()} {GOOD}"})
+    yield "candidate create", lambda: api.create_candidate("triage", "a change")
+    candidate = api.candidate().id
+    yield "eval run", api.evaluate
+    yield "status", api.status
+    yield "candidate show", api.candidate
+    yield "promote", lambda: api.promote(candidate, approve=True)
+    yield "observe", lambda: api.observe("triage")
+    yield "rollback", lambda: api.rollback("triage", "a test")
+    yield "checkpoint", Workspace(project.root).checkpoint
+
+
+def by_http(project):
+    def get(route):
+        return lambda: http.get(f"{server.origin}/api/{route}", params={"token": server.token}).raise_for_status()
+
+    with Server(project.root) as server, httpx2.Client(trust_env=False, timeout=None) as http:
+        get("releases/targets")()
+        for name, route in (("status", "targets"), ("candidate list", "candidates"), ("log", "log")):
+            yield name, get(f"releases/{route}")
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--candidates", type=int, default=10_000)
+    parser.add_argument("--keep", type=Path, help="Where the long ledger is made once, and copied from.")
+    asked = parser.parse_args()
+    seconds = defaultdict(list)
+    with tempfile.TemporaryDirectory() as scratch, mock_server() as url:
+        settings = {"prompt": GOOD, "count": 20, "policy": 'rule = "no_new_failures"\n'}
+        kept = Project(asked.keep or Path(scratch, "kept"), "http://127.0.0.1:1/v1")
+        if not kept.root.exists():
+            grow(kept.create(**settings), asked.candidates)
+        shutil.copytree(kept.root, Path(scratch, "long"))
+        long, new = Project(Path(scratch, "long")), Project(Path(scratch, "new"), kept.url).create(**settings)
+        for project in (long, new):
+            project.edit(".pulsing/forge.toml", kept.url, url)
+        for _ in range(ROUNDS):
+            seconds["floor"].append(cost_of([sys.executable, "-c", FLOOR]).seconds)
+            for way, steps in (("command", by_command), ("Python", by_python), ("HTTP", by_http)):
+                for size, project in (("new", new), ("long", long)):
+                    for verb, act in steps(project):
+                        start = time.perf_counter()
+                        act()
+                        seconds[verb, way, size].append(time.perf_counter() - start)
+        start = time.perf_counter()
+        assert long.api().verify().ok
+        print(f"verify, on the long ledger: {time.perf_counter() - start:.1f} s")
+    print(f"floor: {median(seconds.pop('floor')) * 1000:.0f} ms")
+    for verb, way in dict.fromkeys(key[:2] for key in seconds):
+        new, long = (median(seconds[verb, way, size]) * 1000 for size in ("new", "long"))
+        print(f"{verb:<18}{way:<9}{new:>8.1f} ms{long:>9.1f} ms{long / new:>7.2f}x")
+
+
+if __name__ == "__main__":
+    main()
