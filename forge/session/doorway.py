@@ -8,7 +8,7 @@ import secrets
 import socket
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from forge.protocol.errors import ForgeError
@@ -98,6 +98,11 @@ def read_reply(line: bytes) -> Receipt | None:
 @contextmanager
 def _address(folder: SessionFolder) -> Iterator[str]:
     """Through a short link, since a socket's path may have only about a hundred bytes."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as short:
-        os.symlink(folder.path, f"{short}/s")
-        yield f"{short}/s/{_SOCKET}"
+    with ExitStack() as held:
+        # Linux has one for each open folder, which takes no write to the disk and is not left behind by a crash.
+        if os.path.isdir("/proc/self/fd"):
+            held.callback(os.close, descriptor := os.open(folder.path, os.O_RDONLY))
+            link = f"/proc/self/fd/{descriptor}"
+        else:
+            os.symlink(folder.path, link := f"{held.enter_context(tempfile.TemporaryDirectory(dir='/tmp'))}/s")
+        yield f"{link}/{_SOCKET}"

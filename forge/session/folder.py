@@ -1,5 +1,6 @@
 """One Session on the disk: its log, a snapshot that spares replaying it, and its artifacts."""
 
+import fcntl
 import json
 import os
 import re
@@ -37,6 +38,11 @@ class Replayed:
     commands: bytearray = field(default_factory=bytearray)
     """For each command, a short hash of its id and the offset where its first event ends."""
     saved_seq: int = 0
+
+    @property
+    def is_known_synced(self) -> bool:
+        """A snapshot is written only of what is on the disk."""
+        return self.saved_seq == self.end.seq
 
     def note(self, command_id: str, offset: int) -> None:
         self.commands += _ENTRY.pack(_key(command_id), offset)
@@ -104,6 +110,16 @@ class SessionFolder:
             return size
         finally:
             os.close(descriptor)
+
+    def has_owner(self) -> bool:
+        """Far cheaper than a replay, for those who watch."""
+        with self.log.path.open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            fcntl.flock(file, fcntl.LOCK_UN)
+            return False
 
     def put_artifact(self, data: bytes) -> None:
         make_folders(self.path / "artifacts")

@@ -46,8 +46,9 @@ class Journal:
         self._descriptor = descriptor
         self._appender = Appender(folder.log.path, descriptor, self.replayed.end)
         # A killed writer's last lines may be in the page cache alone.
-        with appending(folder.log.path):
-            os.fsync(descriptor)
+        if not self.replayed.is_known_synced:
+            with appending(folder.log.path):
+                os.fsync(descriptor)
         self.durable = self.replayed.end
         self.failure: ForgeError | None = None
         self.on_commit: Callable[[], object] = lambda: None

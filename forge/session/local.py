@@ -63,14 +63,13 @@ class LocalForgeClient(ForgeClient):
             with suppress(ForgeError):
                 await owner.journal.flush()
                 return now
-        now = folder.snapshot(folder.replay())
-        if decisions.needs_recovery(now):
+        if decisions.needs_recovery(folder.snapshot(found := folder.replay())):
             # A full or read-only disk still lets the Session be seen.
             with suppress(ForgeError):
-                await self._recover(folder)
-            now = folder.snapshot(folder.replay())
-        folder.sync()
-        return now
+                found = folder.replay() if await self._recover(folder) else found
+        if not found.is_known_synced:
+            await asyncio.to_thread(folder.sync)
+        return folder.snapshot(found)
 
     async def subscribe(self, session_id: str, after_seq: int = 0, *, follow: bool = True) -> AsyncGenerator[Event]:
         now, folder = await self.get_snapshot(session_id), self.home.folder(session_id)
@@ -142,6 +141,8 @@ class LocalForgeClient(ForgeClient):
 
     async def _recover(self, folder: SessionFolder) -> bool:
         """False if the Session has an owner in another process."""
+        if folder.session_id not in self._owners and folder.has_owner():
+            return False
         if not decisions.needs_recovery(folder.snapshot(folder.replay())):
             return True
         if not self._is_closing and (owner := self._own(folder)):
