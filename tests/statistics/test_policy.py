@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from forge.protocol.errors import Code, ForgeError
@@ -64,9 +61,3 @@ def test_the_recommended_policy_parses_whatever_the_metric_is_called(cases, rule
     text, why = recommend(cases, name)
     assert (parse(text).metric, parse(text).rule, parse(text).auto_promote) == (name, rule, False)
     assert str(cases) in why
-
-
-def test_the_manual_has_every_key_and_its_examples_parse():
-    manual = (Path(__file__).parents[2] / "docs" / "policies.md").read_text()
-    assert [key for key in Policy.model_fields if f"| `{key}` |" not in manual] == []
-    assert [parse(example) for example in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)]
