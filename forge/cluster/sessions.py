@@ -97,12 +97,14 @@ class ActorForgeClient(ForgeClient):
 
     async def _call(self, op: str, **arguments: Any) -> Any:
         """Every call is safe to send again: a command has its id, and the others only read."""
-        line, deadline = await self._join(), None
-        while not self._is_closed:
+        deadline = None
+        while True:
             try:
-                return await line.call(op, **arguments)
+                return await (await self._join()).call(op, **arguments)
             except ForgeError as error:
-                if not (error.code is Code.WORKER_LOST and error.retryable):
+                # Whoever has only just joined knows what there is, so a wrong address or name is not waited for.
+                is_new = self._line is None and isinstance(self._cluster, str)
+                if is_new or not (error.code is Code.WORKER_LOST and error.retryable):
                     raise
                 # A wait for events may be lost many times, and each loss gets the whole patience.
                 if deadline is None or (op == "events" and isinstance(error, Lost)):
@@ -110,11 +112,8 @@ class ActorForgeClient(ForgeClient):
                 if time.monotonic() >= deadline:
                     raise
             await asyncio.sleep(0.1)
-        raise ForgeError(Code.CANCELLED, "The client was closed.")
 
     async def _join(self) -> Line:
-        """An actor that has never answered is not waited for."""
-
         def join() -> tuple[Node, str]:
             if isinstance(node := self._own or self._cluster, str):
                 node = self._own = Node(node)

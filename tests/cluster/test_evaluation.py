@@ -1,7 +1,6 @@
 """An evaluation on a cluster gives what a local one gives."""
 
 import json
-import signal
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
@@ -194,6 +193,6 @@ def test_an_interrupted_evaluation_leaves_nothing_running_on_the_node(shared, pr
     project.create(runner='type = "command"\ncommand = "sleep 62.25"\ntimeout = 100', count=3)
     with project.start("eval", "run", project.candidate(), "--cluster", shared.node.address) as evaluation:
         eventually(lambda: running("62.25"))
-        evaluation.send_signal(signal.SIGINT)
+        evaluation.terminate()
         assert ("Interrupted" in evaluation.communicate()[1], evaluation.returncode) == (True, 3)
     eventually(lambda: not running("62.25"), 30)

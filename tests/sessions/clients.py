@@ -4,15 +4,17 @@ import asyncio
 import json
 import signal
 from collections.abc import Callable
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from subprocess import PIPE
 from typing import NamedTuple
 
 from forge import ForgeClient, ForgeError, LocalForgeClient
+from forge.cluster import ActorForgeClient, Node
 from forge.protocol.events import CURRENT, parse_event
 from forge.protocol.session_commands import MAX_COMMAND_BYTES, Receipt
 from forge.protocol.session_state import Snapshot
 from forge.session.remote import RemoteForgeClient
+from tests.cluster.nodes import PASSPHRASE, worker
 from tests.project import BIN
 from tests.web.serving import Server
 
@@ -45,7 +47,24 @@ def command_line(root):
     yield Way(lambda: CommandLineClient(root), is_slow=True)
 
 
-CLIENTS = {"local": local, "remote": remote, "cli": command_line}
+@contextmanager
+def actor(root):
+    with ExitStack() as stack:
+
+        def start():
+            hosting = stack.enter_context(worker(root, "--workspace", root, "--slots", 0))
+            return hosting, stack.enter_context(Node(hosting.address, passphrase=PASSPHRASE))
+
+        def restart():
+            nonlocal hosting, joined
+            hosting.kill()
+            hosting, joined = start()
+
+        hosting, joined = start()
+        yield Way(lambda: ActorForgeClient(joined), restart)
+
+
+CLIENTS = {"local": local, "remote": remote, "actor": actor, "cli": command_line}
 
 
 class CommandLineClient(ForgeClient):
