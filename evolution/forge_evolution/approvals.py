@@ -12,7 +12,7 @@ from forge.protocol.text import counted
 from forge_evolution import signatures
 from forge_evolution.judge import Judge
 from forge_evolution.policy import Policy
-from forge_evolution.records import Approval, CandidateState, TargetState, short
+from forge_evolution.records import Approval, CandidateState, Proposal, TargetState, short
 from forge_evolution.report import Report
 
 
@@ -40,17 +40,15 @@ class Requirement:
 
 
 def requirement(
-    state: CandidateState, target: TargetState, report: Report, judge: Judge, recorded: Judge
+    state: CandidateState, target: TargetState, proposal: Proposal | None, report: Report, judge: Judge, recorded: Judge
 ) -> Requirement:
     policies = (recorded.policy, judge.policy)
     obstacles = {
         "the policy does not allow it": not all(policy.auto_promote for policy in policies),
         f"the change is risk level {state.candidate.risk_level}": state.candidate.risk_level != "L0",
         "the judge has changed since the last release": not _only_adds_cases(recorded, judge),
-        # The Session that works for `forge evolve` has only the train cases, and its Candidate carries a proof.
-        "an agent that could read the gate cases wrote it": bool(
-            state.candidate.producer_session_id and not state.candidate.proof
-        ),
+        # By content, so that freezing the same files again grants nothing. A search finds its own without the cases.
+        "an agent that could read the gate cases wrote it": bool(proposal and not state.candidate.proof),
         "this content was rolled back before": state.candidate.content_hash in target.withdrawn,
         "this content was denied before": state.candidate.content_hash in target.denied,
         "the active version could not run": report.baseline_broken,

@@ -18,7 +18,7 @@ from forge.workspace.layout import Workspace
 from forge_evolution.context import Capability, Context
 from forge_evolution.decisions import Referee
 from forge_evolution.ledger import Ledger, SnapshotStore
-from forge_evolution.projections import ATTEMPTS, CANDIDATES, PROJECTIONS, TARGET_KINDS, TARGETS, Projection
+from forge_evolution.projections import ATTEMPTS, CANDIDATES, PROJECTIONS, PROPOSALS, TARGET_KINDS, TARGETS, Projection
 from forge_evolution.records import Attempts, CandidateState, TargetState
 from forge_evolution.report import Report
 lazy from forge.session import upkeep
@@ -120,7 +120,7 @@ def examine(
 
 def verify_evidence(ledger: Ledger, target: str, content: str, candidate_id: str | None = None) -> None:
     """The whole chain, and everything that a decision on this content rests on."""
-    keys: dict[Projection[Any], str] = {TARGETS: target, ATTEMPTS: content}
+    keys: dict[Projection[Any], str] = {TARGETS: target, ATTEMPTS: content, PROPOSALS: content}
     if candidate_id:
         keys[CANDIDATES] = candidate_id
     # Parsing is most of the cost of a replay, so lines are first chosen by their bytes.

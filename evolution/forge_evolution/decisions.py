@@ -8,7 +8,7 @@ from forge_evolution import approvals, guards
 from forge_evolution.evolving.allowance import proof_due
 from forge_evolution.judge import Judge
 from forge_evolution.ledger import Ledger, SnapshotStore
-from forge_evolution.projections import ATTEMPTS, CANDIDATES, TARGETS
+from forge_evolution.projections import ATTEMPTS, CANDIDATES, PROPOSALS, TARGETS
 from forge_evolution.records import Approval, Attempt, Attempts, Candidate, CandidateState, Release
 from forge_evolution.report import Report
 from forge_evolution.risk import risk_level
@@ -109,7 +109,8 @@ class Referee:
         judge, recorded = (self._judge(target.name, key) for key in (frozen.judge_ref, target.judge_ref))
         versions = map(self._ledger.revisions.get, (frozen.baseline_ref, frozen.content_hash))
         _need(risk_level(judge.target.kind, *versions) <= frozen.risk_level, "its risk level is understated")
-        needed = approvals.requirement(state, target, report, judge, recorded)
+        proposal = before.get(PROPOSALS, frozen.content_hash)
+        needed = approvals.requirement(state, target, proposal, report, judge, recorded)
         shortfall = needed.shortfall(state, now)
         _need(not (shortfall and needed.why_not_automatic), f"it had {shortfall}")
 

@@ -20,6 +20,7 @@ from forge_evolution.records import (
     Degradation,
     Delivery,
     Proofs,
+    Proposal,
     Receipt,
     Release,
     TargetState,
@@ -119,6 +120,16 @@ def _reduce_proofs(state: Proofs | None, event: Event) -> Proofs:
     return Proofs(made=(*(state.made if state else ()), use))
 
 
+def _proposal_key(event: Event) -> str | None:
+    frozen = event.payload["candidate"] if event.kind == "candidate.created" else {}
+    # The Session that works for `forge evolve` has only the train cases, and its Candidate carries a proof.
+    return frozen["content_hash"] if frozen.get("producer_session_id") and not frozen.get("proof") else None
+
+
+def _reduce_proposal(state: Proposal | None, event: Event) -> Proposal:
+    return state or Proposal(candidate_id=event.payload["candidate"]["candidate_id"])
+
+
 def _reduce_receipt(state: Receipt | None, event: Event) -> Receipt:
     if state is not None:
         raise ForgeError(Code.CONFLICT, f"The command '{event.command_id}' was already carried out.")
@@ -142,4 +153,5 @@ RECEIPTS = Projection(
     "commands", Receipt, lambda e: receipt_key(e.command_id) if "receipt" in e.payload else None, _reduce_receipt
 )
 PROOFS = Projection("proofs", Proofs, _proofs_key, _reduce_proofs, sharded=False)
-PROJECTIONS: tuple[Projection[Any], ...] = (CANDIDATES, TARGETS, ATTEMPTS, RECEIPTS, PROOFS)
+PROPOSALS = Projection("proposals", Proposal, _proposal_key, _reduce_proposal)
+PROJECTIONS: tuple[Projection[Any], ...] = (CANDIDATES, TARGETS, ATTEMPTS, RECEIPTS, PROOFS, PROPOSALS)

@@ -17,6 +17,7 @@ from forge_evolution.guards import default_floor
 from forge_evolution.judge import Judge
 from forge_evolution.ledger import Ledger, Transaction
 from forge_evolution.lifecycle import PROMOTABLE, Stage
+from forge_evolution.projections import PROPOSALS
 from forge_evolution.records import CandidateState, Release, Window, short
 from forge_evolution.report import Report, read_report
 from forge_evolution.signatures import signing_key
@@ -220,7 +221,8 @@ def _review(context: Context, ledger: Ledger, state: CandidateState, done: str) 
     recorded = judge
     if target.judge_ref != judge.hash:
         recorded = Judge.thaw(name, ledger.revisions.get(target.judge_ref))
-    needed = approvals.requirement(state, target, report, judge, recorded)
+    proposal = ledger.snapshots.get(PROPOSALS, candidate.content_hash)
+    needed = approvals.requirement(state, target, proposal, report, judge, recorded)
     return Review(
         state,
         judge,

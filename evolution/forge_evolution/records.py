@@ -182,6 +182,12 @@ class Attempts(Record):
         return next(failures, None)
 
 
+class Proposal(Record):
+    """The first Candidate in which an agent that could read the gate cases proposed this content."""
+
+    candidate_id: str
+
+
 class Receipt(Record):
     request: str
     result: dict[str, Any]

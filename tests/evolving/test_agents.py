@@ -56,3 +56,13 @@ async def test_an_agent_in_the_workspace_can_propose_but_only_a_person_can_relea
     with pytest.raises(ForgeError, match="could read the gate cases"):
         project.api().promote(state.id)
     assert not project.api().promote(state.id, approve=True).automatic and project.api().verify().ok
+
+
+def test_what_an_agent_proposed_needs_a_person_even_if_it_is_frozen_again(project):
+    api = create(project, gate=12, policy=f'rule = "no_new_failures"\n{world.AUTOMATIC}').api()
+    project.write({PROMPT: STRONG})
+    api.archive(api.create_candidate("triage", "mine", session_id="s", turn_id="t").id)
+    again = project.qualified(STRONG)
+    with pytest.raises(ForgeError, match="could read the gate cases"):
+        api.promote(again)
+    assert api.promote(project.qualified(f"Please. {STRONG}")).automatic and api.verify().ok
