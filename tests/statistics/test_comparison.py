@@ -252,3 +252,10 @@ def test_importing_the_statistics_loads_no_numerical_library():
     code = "import sys, forge_evolution.statistics; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert {"forge_evolution.statistics", "numpy", "scipy"}.intersection(loaded) == {"forge_evolution.statistics"}
+
+
+def test_nothing_is_rerun_once_a_must_pass_case_has_failed():
+    comparison = start(20, traits=[Trait(None, case == 0) for case in range(20)], rule="no_new_failures")
+    decision, batches = drive(comparison, lambda trial: scored(1, trial.case > 1))
+    assert (decision.verdict, decision.broken, len(batches)) == ("rejected", [0, 1], 1)
+    assert "must-pass" in decision.reason and "rerun" not in decision.reason

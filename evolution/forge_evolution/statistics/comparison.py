@@ -105,7 +105,7 @@ class Comparison:
         fixed, broken, flaky = self._changed_cases()
         regressed = [guard for guard in self._slices if guard.passed() is False]
         findings = [bar.finding() for bar in self._bars]
-        if self._policy.rule == "no_new_failures":
+        if self._policy.rule == "no_new_failures" and not (self._failed_must_pass and broken):
             excused = len(results.reruns) - len(broken)
             after_the_gain = any(bar.metric == self._metric for bar in self._bars)
             findings.insert(after_the_gain, gates.no_new_failures(self._metric, len(broken), excused, results.cases))
@@ -147,7 +147,8 @@ class Comparison:
             self._grow_to(total)
             for guard in self._slices:
                 guard.sample.grow_to(len(guard.sample.order))
-        if self._policy.rule == "no_new_failures":
+        # No rerun could save a Candidate that has failed a must-pass case, and one may cost a whole run of tests.
+        if self._policy.rule == "no_new_failures" and not self._failed_must_pass:
             repeats = range(results.repeats, results.repeats + gates.RERUNS)
             yield [Trial(case, repeat) for case in self._changed_cases()[1] for repeat in repeats]
 
