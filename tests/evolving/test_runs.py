@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from forge.protocol.errors import Code
+from forge.protocol.files import File
 from forge_evolution.cases import read_cases
 from forge_evolution.evolving.checkpoint import checkpoint
 from forge_evolution.evolving.evolve import Plan
@@ -160,3 +161,30 @@ def test_split_keeps_structured_cases_and_overwrites_nothing(project):
     done = project.api().split("triage")
     written = project.read(done.cases_file) + project.read(done.train_file)
     assert sorted(written.splitlines()) == sorted(jsonl(cases).splitlines())
+
+
+def test_split_is_refused_if_the_old_file_of_answers_would_reach_the_versions(project):
+    project.create(runner='type = "command"\ncommand = "cat"\nfiles = ["suites/triage"]')
+    with refused(Code.VALIDATION, "cases.csv", "no longer hidden"):
+        project.api().split("triage")
+    assert "train" not in project.read(SUITE) and not (project.root / "suites/triage/gate.csv").exists()
+
+
+def test_no_search_runs_with_the_gate_cases_in_a_readable_folder(project):
+    runner = 'type = "command"\ncommand = "cat"\nread_only = ["data"]'
+    create(project, runner=runner, files={"data/gate.csv": csv(rows("unseen", 40))})
+    project.edit(SUITE, "cases.csv", "data/gate.csv")
+    with refused(Code.VALIDATION, "read_only names data"):
+        offer(project, STRONG)
+    assert not list(project.api().candidates())
+
+
+def test_a_proposal_with_a_file_outside_the_target_never_becomes_a_candidate(project):
+    class Straying:
+        name = "straying"
+
+        def propose(self, search):
+            yield {world.PROMPT: File(STRONG.encode()), "README.md": File(b"Mine.")}
+
+    create(project, runner=f'prompt = "{world.PROMPT}"')
+    assert project.api().evolve("triage", Plan(2000, Straying())).candidate_id is None

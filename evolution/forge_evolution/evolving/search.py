@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import NamedTuple, Protocol
 
 from forge.protocol.errors import Code, ForgeError
-from forge.protocol.files import Files, content_hash
+from forge.protocol.files import Files, content_hash, covers, is_confined
 from forge.protocol.records import Record
 from forge.providers import Models, Reply, Usage
 from forge.workers.background import run_blocking
@@ -105,6 +105,8 @@ class Search:
 
     def flaw(self, files: Files) -> str | None:
         """Why a version could not be released, as far as that shows without running it."""
+        if strays := [path for path in files if not (is_confined(path) and covers(self.paths, path))]:
+            return f"It holds {min(strays)}, which is not among the target's paths."
         try:
             self._job.judge.admit(files)
         except ForgeError as error:

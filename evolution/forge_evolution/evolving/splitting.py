@@ -13,11 +13,11 @@ from typing import Any
 import tomlkit
 
 from forge.protocol.errors import Code, ForgeError
-from forge.protocol.files import File
+from forge.protocol.files import File, Files, select
 from forge.protocol.records import Record
 from forge.protocol.text import counted
 from forge.workspace.restore import follow
-from forge.workspace.sources import working_files
+from forge.workspace.sources import Source, working_files
 from forge_evolution.cases import Case, read_cases
 from forge_evolution.cases.columns import ASSERT, MUST_PASS
 from forge_evolution.context import Capability, Context
@@ -40,7 +40,8 @@ def split(context: Context, target: str, share: float = 0.5, *, seed: int = 0) -
     """Writes about `share` of the cases to a train file and the rest to a new file, and has the suite name the two."""
     context.require(Capability.REGISTER)
     workspace = context.workspace
-    judge = Judge(target, workspace.config(), working_files(workspace))
+    config = workspace.config()
+    judge = Judge(target, config, working_files(workspace))
     require_separable(judge)
     if judge.suite.train:
         message = f"{judge.suite_file} has train cases already, in {judge.suite.train}."
@@ -66,6 +67,7 @@ def split(context: Context, target: str, share: float = 0.5, *, seed: int = 0) -
             raise ForgeError(Code.VALIDATION, f"{path} exists already.", hint="Move it away, and run this again.")
     # The suite comes last, so that it never names a file that is not there.
     edited = {judge.suite_file: old._replace(data=tomlkit.dumps(suite).encode())}
+    _require_set_aside(Judge(target, config, _with({**written, **edited}, judge.source)), judge.cases_file)
     if kept := follow(workspace.root, {}, written).kept or follow(workspace.root, {judge.suite_file: old}, edited).kept:
         raise ForgeError(Code.CONFLICT, f"{kept[0]} changed while this ran.", hint="Run it again.")
     cases_file, train_file = written
@@ -77,6 +79,20 @@ def split(context: Context, target: str, share: float = 0.5, *, seed: int = 0) -
         train_file=train_file,
         train=len(train),
     )
+
+
+def _with(files: Files, source: Source) -> Source:
+    return lambda patterns: {**source(patterns), **select(files, patterns)}
+
+
+def _require_set_aside(judge: Judge, source: str) -> None:
+    """Only the file that a suite names as its cases is kept from versions, and the old one has every answer too."""
+    if source in judge.files:
+        raise ForgeError(
+            Code.VALIDATION,
+            f"After a split, {source} would still be among the judge's files, with its answers no longer hidden.",
+            hint=f"Narrow what takes it in: runner.files or scorer_files in {judge.suite_file}, or a provider's files.",
+        )
 
 
 def _set_aside(judge: Judge, share: float, rng: random.Random) -> set[int]:

@@ -91,4 +91,6 @@ def _train_judge(gate: Judge) -> Judge:
     judge = Judge.thaw(gate.name, files)
     # What only the gate cases name is no secret of this judge's, and a wide `runner.files` would sweep it up.
     judge.runner_files = gate.runner_files
+    # So that `runner.read_only` is refused before the search if it shows the gate's file, and not only at the proof.
+    judge.files.setdefault(gate.cases_file, File(b""))
     return judge
