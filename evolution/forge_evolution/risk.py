@@ -38,11 +38,11 @@ _BUILD_OR_DEPLOYMENT = re.compile(
     r"|((docker-)?compose[^/]*|pnpm-lock|environment|chart|kustomization|serverless)\.ya?ml"
     r"|(docker|container|make|gem|pip|proc|just|jenkins)file"
     # An agent starts the commands that these name.
-    r"|\.?mcp\.json|hooks\.json|\.(claude|codex|cursor|gemini)/(settings[^/]*\.json|config\.toml))",
+    r"|\.?(mcp|lsp)\.json|hooks\.json|\.claude-plugin/[^/]*\.json|\.(claude|codex|cursor|gemini)/(settings[^/]*\.json|config\.toml))",
     re.IGNORECASE,
 )
 _FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf)?\s*---(.*?)\n---", re.DOTALL)
-_GRANTS_COMMANDS = re.compile(rb"\b(hooks|allowed-tools)\W*:")
+_GRANTS_COMMANDS = re.compile(rb"\b(hooks|allowed-tools|mcpServers|permissionMode)\W*:")
 # A copy that is not installed here may be the one that judges in CI, or the next to be installed.
 _CONTROLLER = re.compile(r"(.*/)?(forge_evolution/.*|(\.github/workflows|\.gitlab)/forge(-[^/]*)?\.yml)", re.IGNORECASE)
 
