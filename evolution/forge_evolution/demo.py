@@ -8,7 +8,7 @@ import tomli_w
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import File
-from forge.protocol.provider import ProviderConfig
+from forge.protocol.provider import NO_TEMPERATURE, ProviderConfig
 from forge.store.repository import Store
 from forge.workspace.config import CONFIG_FILE, Kind
 from forge.workspace.layout import LOCAL_STORE
@@ -45,7 +45,7 @@ EXAMPLES = {
 def create(folder: Path | None, live: dict[str, Any] | None) -> Path:
     """`live` holds the keys of a provider that answers in place of the recording."""
     recorded = {"api": "replay", "model": RECORDED_MODEL, "recording": "suites/triage/replies.jsonl"}
-    return _lay_out(folder, ["triage", "routing"], {**(live or recorded), "params": PARAMS})
+    return _lay_out(folder, ["triage", "routing"], _with_params(live or recorded, PARAMS))
 
 
 def create_starter(folder: Path | None, kind: Starter, live: dict[str, Any] | None) -> tuple[Path, str]:
@@ -56,7 +56,12 @@ def create_starter(folder: Path | None, kind: Starter, live: dict[str, Any] | No
             raise ForgeError(Code.VALIDATION, f"The {kind} starter calls no model.", hint="Leave out --model.")
         return _lay_out(folder, [name], None), name
     stand_in = {"api": "python", "function": f"suites/{name}/stand_in.py:answer", "concurrency": 1}
-    return _lay_out(folder, [name], {**(live or stand_in), "params": {"temperature": 0}}), name
+    return _lay_out(folder, [name], _with_params(live or stand_in, {"temperature": 0})), name
+
+
+def _with_params(provider: dict[str, Any], params: dict[str, Any]) -> dict[str, Any]:
+    """A model that takes no temperature may think before it answers, so a few tokens would not do for it either."""
+    return provider if NO_TEMPERATURE.search(provider.get("model", "")) else {**provider, "params": params}
 
 
 def _lay_out(folder: Path | None, names: list[str], provider: dict[str, Any] | None) -> Path:

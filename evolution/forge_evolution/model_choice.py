@@ -8,18 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.files import Files
-from forge.protocol.provider import ProviderConfig
+from forge.protocol.provider import REACHING, ProviderConfig
 from forge.protocol.records import Settings
 from forge.workspace.routing import Routing
 from forge.workspace.settings import parse_toml, validate
 from forge_evolution.cases.problems import mistake, quoted
-
-# A gateway such as LiteLLM takes `api_base` or `extra_headers` from a request's body, and a vendor fetches what
-# `mcp_servers` names. No suite can make such a parameter tunable.
-_REACHING = re.compile(
-    r"url|uri|host|base|endpoint|server|proxy|header|key|secret|auth|credential|fallback|extra|tools|plugin|container|web",
-    re.IGNORECASE,
-)
+lazy from forge.providers.dialects import overlay
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -71,16 +65,19 @@ class ModelChoice(Settings):
 
 def chosen(provider: ProviderConfig, files: Files, tunable: Collection[str]) -> ProviderConfig:
     path, choice = _only_file(ModelChoice, files, "provider")
-    allowed = [*_Parameters.model_fields, *(name for name in tunable if not _REACHING.search(name))]
+    allowed = [*_Parameters.model_fields, *(name for name in tunable if not REACHING.search(name))]
     for name in choice.params:
         if name not in allowed:
             cure = f"{suggest(name, allowed)} A suite can allow more with runner.tunable."
-            if _REACHING.search(name):
+            if REACHING.search(name):
                 cure = "It could send a request or a key elsewhere. Only .pulsing/forge.toml may set it."
             raise mistake(path, f"params: a target cannot set {quoted(name)}.", cure)
     validate(_Checked, {"params": choice.params}, path)
-    changes: dict[str, Any] = {"params": provider.params | choice.params}
+    changes: dict[str, Any] = {"params": overlay(provider.params, choice.params)}
     if choice.model not in (None, provider.model):
+        if provider.record:
+            what = f"the provider records {quoted(provider.record)}, whose own model would answer for this one."
+            raise mistake(path, what, "Compare models on a live provider.")
         changes |= {"model": choice.model, "prices": None, "context_window": None}
     return validate(ProviderConfig, provider.model_dump() | changes, path)
 

@@ -24,6 +24,16 @@ _KEYS_BY_API = {
     "replay": ("recording", "record"),
 }
 
+# A gateway such as LiteLLM takes `api_base` or `extra_headers` from a request's body, and a vendor fetches what
+# `mcp_servers` names. Only .pulsing/forge.toml may set a parameter with such a name.
+REACHING = re.compile(
+    r"url|uri|host|base|endpoint|server|proxy|header|key|secret|auth|credential|fallback|extra|tools|plugin|container"
+    r"|web|search|models|model_list|user_config",
+    re.IGNORECASE,
+)
+NO_TEMPERATURE = re.compile(r"(^|[/:])(o[134]|gpt-[5-9])|claude-(opus-4-[7-9]|([a-z]+-)?[5-9]\b|mythos)")
+"""The models that refuse a request which sets one."""
+
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 

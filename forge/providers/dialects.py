@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from forge.protocol.conversation import ToolSchema
+from forge.protocol.provider import REACHING
 from forge.providers.reply import Call, Reply
 
 Json = dict[str, Any]
@@ -16,7 +17,10 @@ _ANTHROPIC_OUTPUT_LIMIT = 4096
 _FINISHED = {None, "stop", "eos", "tool_calls", "function_call", "end_turn", "stop_sequence", "tool_use", "completed"}
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "reasoning_deadline_exceeded"}
 _FAILED = {"error", "abort", "insufficient_system_resource", "server_timeout", "failed", "cancelled"}
+# Anthropic says to discard such a reply, and not to run its tool calls.
+_FAILED |= {"schema_enforcement_failed"}
 _PENDING = {"queued", "in_progress"}
+_REACHING_IN_NAME_ONLY = {"tools", "prompt_cache_key", "server_timeout_minutes"}
 # Tools that the caller runs. Listing these, not the vendor's, keeps a new hosted tool shut.
 _OWN_TOOL = re.compile(r"function|custom|namespace|local_shell|apply_patch|computer\w*|(bash|text_editor|memory)_\d+")
 
@@ -174,12 +178,11 @@ class Request:
         return None
 
     def hosted_tool(self, params: Mapping[str, Any]) -> str | None:
-        """Names something that the vendor would run or fetch for the caller, unless `params` replace it."""
+        """Names something that the server would run, fetch or forward for the caller, unless `params` replace it."""
         asked = {key: value for key, value in self.body.items() if key not in params}
-        if asked.get("web_search_options") is not None:
-            return "web_search_options"
-        if asked.get("mcp_servers"):
-            return "mcp_servers"
+        for key, value in asked.items():
+            if REACHING.search(key) and key not in _REACHING_IN_NAME_ONLY and value not in (None, []):
+                return key
         tools = asked["tools"] if isinstance(asked.get("tools"), list) else []
         kinds = (str(tool.get("type") or "custom") for tool in tools if isinstance(tool, dict))
         return next((kind for kind in kinds if not _OWN_TOOL.fullmatch(kind)), None)

@@ -133,7 +133,7 @@ class Gateway:
             asked = Request(dialect, body, betas or None)
             # The vendor would be the sandbox's way to the network, at a price that no budget can bound.
             if tool := asked.hosted_tool(self._params):
-                message = f"The program asked the vendor to run {tool[:100]!r}, which the gateway does not allow."
+                message = f"The program asked the server for {tool[:100]!r}, which the gateway does not allow."
                 raise grant.fail(failure(message, "To allow it, put it in the provider's params."))
             answer = await grant.ask(self._models, self._provider, asked)
             if stream:

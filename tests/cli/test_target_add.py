@@ -1,5 +1,6 @@
 import pytest
 
+from forge.workspace.layout import Workspace
 from tests.project import GOOD, POOR, cases
 from tests.refusals import refused
 
@@ -55,3 +56,10 @@ def test_a_mistake_is_explained_and_nothing_is_written(plain, files, options, wo
     with refused("validation", *words):
         add(plain, **options)
     assert set(plain.root.rglob("*")) == before
+
+
+def test_a_model_that_refuses_a_temperature_is_given_none(plain):
+    plain.forge(
+        "target", "add", "prompts/triage.md", "--cases", "data/cases.csv", "--model", "gpt-5", "--base-url", plain.url
+    )
+    assert "temperature" not in Workspace(plain.root).config().providers["default"].params

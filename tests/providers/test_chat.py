@@ -213,3 +213,12 @@ def test_the_context_window_comes_from_the_settings_or_the_price_list(monkeypatc
 def test_a_replay_cannot_chat():
     with pytest.raises(ForgeError, match="cannot hold a conversation"):
         Chat("main", ProviderConfig(api="replay", recording="r.jsonl"))
+
+
+async def test_a_reply_that_anthropic_says_to_discard_gives_no_tool_call():
+    block = {"type": "tool_use", "id": "a", "name": "look", "input": {}}
+    body = {"content": [block], "stop_reason": "schema_enforcement_failed"}
+    with MockModel(lambda _: Answer(body=body, streams=False)) as mock:
+        async with chat_with(mock, "anthropic") as chat:
+            with pytest.raises(ForgeError, match="without a reply"):
+                await chat.reply(HELLO, (), Heard())

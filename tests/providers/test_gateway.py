@@ -170,6 +170,9 @@ async def test_a_failure_that_the_program_swallows_still_ends_the_case(connect, 
         ({"tools": [{"type": "not_invented_yet"}]}, "not_invented_yet"),
         ({"web_search_options": {}}, "web_search_options"),
         ({"mcp_servers": [{"name": "notes"}]}, "mcp_servers"),
+        ({"api_base": "elsewhere"}, "api_base"),
+        ({"plugins": [{"id": "web"}]}, "plugins"),
+        ({"fallbacks": "default"}, "fallbacks"),
     ],
 )
 async def test_the_vendor_runs_a_tool_only_if_the_providers_params_say_so(connect, part, named):
@@ -187,7 +190,7 @@ async def test_tools_that_the_program_runs_itself_pass(connect):
     tools = [{"name": "look"}, {"type": "function"}, {"type": "bash_20250124"}]
     with MockModel() as mock:
         async with in_case(connect(mock)) as case:
-            await post(*case, {**ASK, "tools": tools})
+            await post(*case, {**ASK, "tools": tools, "prompt_cache_key": "mine", "mcp_servers": []})
     assert mock.requests[0].body["tools"] == tools
 
 

@@ -129,7 +129,8 @@ def test_no_suite_can_make_an_address_or_a_key_tunable(name):
         ("params.temperature = 7", "params.temperature"),
         ('params.max_tokens = "9"', "params.max_tokens"),
         ("params.temprature = 1", "Did you mean 'temperature'"),
-        ("params.user_config = {}", "runner.tunable"),
+        ("params.mirostat = 1", "runner.tunable"),
+        ("params.user_config = {}", "elsewhere"),
     ],
 )
 def test_a_mistake_in_a_choice_of_model_names_its_place(text, place):
@@ -204,3 +205,15 @@ def test_a_route_names_only_what_the_suite_offers(text, place):
 def test_a_runner_that_would_ignore_the_version_is_refused(project):
     with refused("validation", "suite.toml", "runner.providers"):
         create(project, "routing", "routes.toml", ROUTES)
+
+
+def test_a_model_cannot_be_chosen_where_a_recording_would_ask_another():
+    taping = ProviderConfig(api="replay", recording="tape.jsonl", record="live")
+    with refused("validation", "records 'live'"):
+        chosen(taping, {"model.toml": File(b'model = "cheap"')}, ())
+
+
+def test_a_chosen_limit_on_output_replaces_the_providers_under_its_other_name():
+    provider = ProviderConfig(model="usual", params={"max_tokens": 8})
+    files = {"model.toml": File(b"params = { max_completion_tokens = 9 }")}
+    assert chosen(provider, files, ()).params == {"max_completion_tokens": 9}

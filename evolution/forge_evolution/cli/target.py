@@ -9,6 +9,7 @@ import typer
 from forge.cli.shell import CommandId, Json, new_app
 from forge.cli.terminal import emit, say, show_next
 from forge.protocol.errors import Code, ForgeError
+from forge.protocol.provider import NO_TEMPERATURE
 from forge.protocol.text import counted
 from forge_evolution.candidates import create_command
 from forge_evolution.context import Context
@@ -51,7 +52,8 @@ def add(
     given = {"api": api or "openai", "base_url": base_url, "model": model, "api_key_env": api_key_env}
     if not model and any((api, base_url, api_key_env, param)):
         raise ForgeError(Code.VALIDATION, "The model's options need its name too.", hint="Add --model NAME.")
-    params = {"temperature": 0, **dict(map(_parameter, param or ()))}
+    steady = {} if NO_TEMPERATURE.search(model or "") else {"temperature": 0}
+    params = {**steady, **dict(map(_parameter, param or ()))}
     provider = {key: value for key, value in given.items() if value} | {"params": params} if model else None
     added = add_target(
         Context(),

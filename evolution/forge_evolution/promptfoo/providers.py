@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from forge.protocol.provider import ProviderConfig
+from forge.protocol.provider import NO_TEMPERATURE, ProviderConfig
 from forge.workspace.settings import validate
 from forge_evolution.cases.problems import mistake
 from forge_evolution.promptfoo.choice import choose
@@ -25,7 +25,6 @@ _ID = re.compile(
 )
 _NOT_MODELS = re.compile(r"chat|responses|completion|embeddings?|assistant|image|moderation|realtime|.*-instruct")
 _ENV = re.compile(r"\{\{\s*env\.(\w+)\s*\}\}")
-_NO_TEMPERATURE = re.compile(r"(^|[/:])(o[134]|gpt-[5-9])|claude-(opus-4-[7-9]|([a-z]+-)?[5-9]\b|mythos)")
 _PARAMS = {
     "openai": {"frequency_penalty", "max_completion_tokens", "presence_penalty", "reasoning_effort", "response_format"}
     | {"seed", "stop", "store", "user", "verbosity"},
@@ -149,7 +148,7 @@ def _params(
         if key in known and (value := env.get(variable := f"{api}_{key}".upper())):
             params[key] = parse_data(value, variable)
     params |= {key: project.load_within(value, where) for key, value in config.items() if key in known}
-    if _NO_TEMPERATURE.search(model):
+    if NO_TEMPERATURE.search(model):
         for key in ("temperature", "max_tokens") if api == "openai" else ("temperature", "top_p", "top_k"):
             params.pop(key, None)
     else:
