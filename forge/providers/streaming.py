@@ -1,4 +1,4 @@
-"""A model server that is asked for streams.
+"""A model server that is asked for streams, or for replies that the asker may not wait for.
 
 These go by httpx2, because pyreqwest keeps a cancelled request open, and the model at work, until its headers come.
 """
@@ -36,8 +36,9 @@ class StreamingServer(Server):
     async def post(self, request: Request, data: bytes, on_text: Listener | None = None) -> tuple[bytes, float]:
         started = time.perf_counter()
         client = self._streams = self._streams or self._open()
+        url, headers = self.address + request.dialect.path, {"anthropic-beta": request.betas} if request.betas else {}
         try:
-            async with client.stream("POST", self.address + request.dialect.path, content=data) as response:
+            async with client.stream("POST", url, content=data, headers=headers) as response:
                 if (status := response.status_code) != 200:
                     raise faults.from_status(self._config, status, response.headers, await _whole(response))
                 if "text/event-stream" in response.headers.get("content-type", "").lower():

@@ -229,3 +229,25 @@ def test_a_frozen_judge_gets_no_key_that_the_workspace_does_not_give_it(project,
     with refused("permission_denied", "TEST_KEY"):
         project.api().evaluate(candidate)
     assert model.requests == []
+
+
+@pytest.mark.parametrize(
+    ("live", "taped", "flagged"), [(1, 0, []), (0, 1, ["the provider 'default' samples its replies"])]
+)
+def test_a_recording_run_samples_only_if_the_params_that_it_sends_say_so(project, live, taped, flagged):
+    tape = '[providers.tape]\napi = "replay"\nrecording = "tape.jsonl"\nrecord = "default"\n'
+    provider = f"params = {{ temperature = {live} }}\n{tape}params = {{ temperature = {taped} }}\n"
+    assert project.create(count=6, runner='provider = "tape"', provider=provider).evaluate().non_reproducible == flagged
+
+
+def test_a_policy_edited_while_the_cases_run_does_not_change_the_verdict(project, model):
+    usual = model.answer
+
+    def loosening(body):
+        project.write({".pulsing/policies/triage.toml": 'rule = "improve"\n'})
+        return usual(body)
+
+    project.create(policy='rule = "improve"\nmargin = 0.9\n')
+    model.answer = loosening
+    report = project.evaluate()
+    assert (report.verdict, report.thresholds["margin"]) == ("rejected", 0.9)

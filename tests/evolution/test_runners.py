@@ -2,7 +2,9 @@
 
 import json
 import os
+import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -182,3 +184,33 @@ def score(output, case):
     assert run(project, LAST_WORD + "\n")[1]["c0"]["notes"] == {"own": "red None"}
     with refused("validation", "score.py, line 3", "no verdict"):
         run(project, 'def answer(case):\n    return "boom"\n')
+
+
+def test_a_call_that_a_program_leaves_behind_is_hung_up_on(project):
+    code = """import json, os, socket, time, urllib.parse
+def answer(case):
+    url, body = urllib.parse.urlsplit(os.environ["OPENAI_BASE_URL"]), json.dumps({"messages": []})
+    head = f"Host: a\\r\\nX-Api-Key: {os.environ['OPENAI_API_KEY']}\\r\\nContent-Length: {len(body)}"
+    with socket.create_connection((url.hostname, url.port)) as gateway:
+        gateway.sendall(f"POST /v1/chat/completions HTTP/1.1\\r\\n{head}\\r\\n\\r\\n{body}".encode())
+        while not os.path.exists("signs/asked"):
+            time.sleep(0.01)
+    return "red"
+"""
+    with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor(1) as thread:
+        project.url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
+        create(
+            project,
+            runner=FUNCTION + 'provider = "default"\nread_only = ["signs"]\n',
+            files={"signs/.keep": ""},
+            count=1,
+        )
+        running = thread.submit(run, project, code)
+        silent.settimeout(60)
+        with silent.accept()[0] as connection:
+            connection.settimeout(60)
+            assert connection.recv(4) == b"POST"
+            project.write({"signs/asked": ""})
+            while connection.recv(4096):
+                pass
+        assert running.result()[0].model_calls == 0

@@ -24,6 +24,7 @@ from forge_evolution.scorers import Scores
 from forge_evolution.statistics import Observation, Trial, Verdict
 lazy from forge.cluster.node import Node
 lazy from forge.providers.gateway import Gateway
+lazy from forge.providers.streaming import StreamingServer
 lazy from forge.workers.provider import PythonProvider
 lazy from forge_evolution.cluster.crew import Crew
 lazy from forge_evolution.running.agent import AgentRunner
@@ -153,11 +154,16 @@ def _budget(job: Job) -> Budget:
 
 def _models(job: Job, bench: Bench, budget: Budget, on_nodes: Mapping[str, Backend]) -> Models:
     keys = {provider.key_variable for provider in job.providers.values()}
-    backends = {
+    backends: dict[str, Backend] = {
         name: PythonProvider(name, provider, job.provider_files(name), bench.sandbox, bench.root, bench.private, keys)
         for name, provider in job.providers.items()
         if provider.function
     }
+    if job.judge.suite.runner.type != "prompt":
+        # A program may leave a call behind while the evaluation goes on, and only this client can hang up on one.
+        backends |= {
+            name: StreamingServer(name, p) for name, p in job.providers.items() if p.url and name not in on_nodes
+        }
     return Models(
         job.providers,
         root=job.workspace.root,

@@ -79,10 +79,11 @@ def differences(job: Job, sides: Mapping[str, Side], before: Packages, after: Pa
 def non_reproducible(job: Job) -> list[str]:
     runner = job.judge.suite.runner
     used = {*job.provider_names(BASELINE), *job.provider_names(CANDIDATE), *job.judge.scoring.providers}
-    used |= {provider.record for name, provider in job.providers.items() if name in used and provider.record}
-    sampled = [
-        name for name, found in job.providers.items() if name in used and not (found.deterministic or found.record)
-    ]
+    sampled = dict.fromkeys(
+        found.record or name
+        for name, found in job.providers.items()
+        if name in used and not _as_asked(found, job.providers).deterministic
+    )
     holders: dict[str, RunnerSettings | ProviderConfig] = {"runner": runner}
     holders |= {f"provider '{name}'": provider for name, provider in job.judge.providers.items()}
     return [
@@ -91,6 +92,12 @@ def non_reproducible(job: Job) -> list[str]:
         *(f"the {who} reads the variable {name}" for who, holder in holders.items() for name in holder.env),
         *(f"the runner reads {path}, which is not frozen" for path in runner.read_only),
     ]
+
+
+def _as_asked(provider: ProviderConfig, providers: Mapping[str, ProviderConfig]) -> ProviderConfig:
+    """One that is recording asks its live provider, with its own params on top."""
+    live = providers[provider.record] if provider.record else provider
+    return live.model_copy(update={"params": live.params | provider.params})
 
 
 def distributions(python: Path | None) -> list[str]:
