@@ -114,7 +114,7 @@ def _authors(workspace: Workspace, ledger: Ledger, active: Release, commit: str,
     """Whoever has changed the target's files since the active version's commit, or else whoever last did."""
     since = ledger.candidate(active.candidate_id).candidate.source_commit if active.candidate_id else None
     for span in ([f"{since}..{commit}"] if since and since.isalnum() else None, ["-1", commit]):
-        if span and (found := git.answer(workspace.root, "log", "--format=%ae", *span, "--", *judge.target.paths)):
+        if span and (found := git.log(workspace.root, "%ae", span, judge.target.paths)):
             return tuple(sorted(set(found.split("\n"))))
     return ()
 

@@ -68,7 +68,7 @@ def _advance(context: Context, name: str, options: Options | None, progress: Pro
 
     state = _existing(context, name, merged, target.active.content_hash)
     if state is None:
-        goal = git.answer(workspace.root, "log", "-1", "--format=%s", "--", *paths)
+        goal = git.log(workspace.root, "%s", ["-1"], paths)
         state = candidates.create_candidate(context, name, goal[:1000].strip() or "A merged change", revision="HEAD")
     if state.stage in (Stage.PREPARED, Stage.EVALUATING):
         evaluation.evaluate(context, state.id, options, progress=progress)

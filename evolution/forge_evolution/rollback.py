@@ -29,7 +29,7 @@ def rollback(
     """
     reason = require_text(reason, "reason")
     command = context.command(Capability.ROLLBACK, command_id, target, reason, to)
-    known = Ledger(context.store).snapshots.get(TARGETS, target)
+    known = Ledger(sharing.store_of(context)).snapshots.get(TARGETS, target)
     tried: set[str] = set()
 
     def act(transaction: Transaction) -> Switch:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.records import Record
+from forge.store.repository import Store
 from forge.workspace import git
 from forge.workspace.layout import LEDGER_REF
 from forge_evolution import publishing, recovery, switching
@@ -45,9 +46,17 @@ def push(context: Context, remote: str | None = None) -> Synchronized:
 
 def refresh(context: Context) -> int:
     """Pulls if the team has a ledger, and counts the events that came."""
-    with context.store.lock():
+    with store_of(context).lock():
         found = _catch_up(context)
         return found[1].received if found else 0
+
+
+def store_of(context: Context) -> Store:
+    """For a command that pulls first. A new clone has no store yet, though its origin may have a ledger."""
+    workspace = context.workspace
+    if not workspace.store_path.exists() and git.answer(workspace.root, "remote", "get-url", "origin"):
+        Store.create(workspace.store_path)
+    return context.store
 
 
 def _catch_up(context: Context) -> tuple[Remote, Synchronized] | None:
@@ -69,7 +78,7 @@ def _catch_up(context: Context) -> tuple[Remote, Synchronized] | None:
 
 def decide[Result](context: Context, command: Command, act: Callable[[Transaction], Result]) -> Result:
     """Runs a command that must hold for the whole team: on the remote's latest ledger, and again if it loses a race."""
-    store = context.store
+    store = store_of(context)
     with store.lock():
         recovery.recover(store, context.clock())
         if (found := _catch_up(context)) is None:

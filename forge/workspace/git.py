@@ -35,6 +35,11 @@ def answer(folder: Path, *arguments: str) -> str:
     return "" if result.returncode else text(result.stdout)
 
 
+def log(folder: Path, field: str, span: Sequence[str], paths: Sequence[str]) -> str:
+    """A line for each commit. With `log.showSignature` set, git would mix its checks in among them."""
+    return answer(folder, "log", "--no-show-signature", f"--format={field}", *span, "--", *paths)
+
+
 def output(result: subprocess.CompletedProcess[bytes]) -> bytes:
     if result.returncode:
         raise ForgeError(Code.STORAGE_ERROR, f"git failed: {os.fsdecode(result.stderr).strip()}", origin="git")

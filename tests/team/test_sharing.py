@@ -2,6 +2,7 @@ import pytest
 
 from forge.protocol.errors import ForgeError
 from tests.project import GOOD, POOR, git
+from tests.refusals import refused
 
 OTHER = "Shade: {{ text }}\n"
 
@@ -161,3 +162,36 @@ def test_a_release_never_approves_and_repeats_nothing(team):
     first.api().pull()
     assert (first.active(), first.api().status().next) == (before, steps[0].next.partition("&& ")[2])
     assert first.api().candidate().candidate.authors == ("test@example.com",)
+
+
+def test_a_new_clone_can_roll_back_at_once(team):
+    first = team.start()
+    switch = first.release()
+    assert team.clone("second", init=False).api().rollback("triage", "an incident").content_hash == switch.previous
+    first.api().pull()
+    assert first.active() == switch.previous
+
+
+def test_an_automatic_promotion_is_replayed_from_its_evidence_in_another_clone(team, model):
+    first = team.start(policy='rule = "improve"\nauto_promote = true\n')
+    candidate = first.qualified()
+    assert first.api().promote(candidate).automatic
+    model.requests.clear()
+    auditor = team.clone("auditor").api()
+    events = {event["kind"]: event["payload"] for event in auditor.log() if event["candidate_id"] == candidate}
+    assert " ".join(events) == (
+        "candidate.created candidate.prepared evaluation.started evaluation.completed candidate.qualified "
+        "promotion.requested candidate.promoted observation.started"
+    )
+    assert events["candidate.promoted"]["report"] == events["evaluation.completed"]["attempt"]["report"]
+    assert auditor.verify().ok and auditor.report(candidate).verdict == "qualified" and not model.requests
+
+
+def test_transport_settings_that_a_checkout_includes_by_its_git_directory_apply(team, tmp_path):
+    """That is how actions/checkout stores its token."""
+    team.start()
+    second, included = team.clone("second", init=False), tmp_path / "credentials.config"
+    git(second.root, "config", "--file", included, "protocol.file.allow", "never")
+    git(second.root, "config", f"includeIf.gitdir:{second.root}/.git.path", included)
+    with refused("storage_error", "not allowed"):
+        second.api().pull()

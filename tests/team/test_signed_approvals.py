@@ -4,7 +4,7 @@ import pytest
 
 from forge.protocol.errors import ForgeError
 from forge_evolution import approvals, signatures
-from tests.project import git
+from tests.project import GOOD, git
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +64,13 @@ def test_a_controller_that_skipped_a_check_is_caught_by_verify_and_by_teammates(
     assert "cannot have happened" in first.forge("verify", status=1).stdout
     second.forge("pull", status=4)
     assert second.active() == before
+
+
+def test_the_authors_of_signed_commits_are_read_whatever_git_is_set_to_show(project, tmp_path):
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", key := tmp_path / "signing"], check=True)
+    project.create().write({"prompts/triage.md": GOOD})
+    settings = {"gpg.format": "ssh", "user.signingKey": str(key), "commit.gpgSign": "1", "log.showSignature": "1"}
+    for name, value in settings.items():
+        git(project.root, "config", name, value)
+    made = project.api().create_candidate("triage", "signed", revision=project.commit())
+    assert made.candidate.authors == ("test@example.com",)
