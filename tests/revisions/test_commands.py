@@ -72,3 +72,13 @@ def test_verify_covers_revisions_where_there_is_no_ledger(root, shell):
     log = root / ".git/forge/revisions/main/log.jsonl"
     log.write_bytes(log.read_bytes().replace(b"first", b"other"))
     assert "log.jsonl" in shell.forge("verify", status=1).stdout
+
+
+def test_broken_settings_stop_a_checkpoint_but_not_the_restore_that_mends_them(root):
+    write(root, {".pulsing/revisions.toml": "keep_last = 5"})
+    good = forge.Workspace(root).checkpoint()
+    write(root, {".pulsing/revisions.toml": "keep_last = ="})
+    with pytest.raises(forge.ForgeError, match=r"revisions\.toml"):
+        forge.Workspace(root).checkpoint()
+    assert forge.Workspace(root).restore(good).complete
+    assert (root / ".pulsing/revisions.toml").read_text() == "keep_last = 5"

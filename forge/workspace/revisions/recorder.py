@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from forge.protocol.errors import ForgeError
 from forge.protocol.events import Event
 from forge.workspace.revisions import memory
 from forge.workspace.revisions.journal import Journal
@@ -9,7 +10,7 @@ from forge.workspace.revisions.memory import Memory
 from forge.workspace.revisions.objects import Objects
 from forge.workspace.revisions.results import Progress
 from forge.workspace.revisions.scan import Scan, Seen, Suspects
-from forge.workspace.revisions.site import Site, Tracked
+from forge.workspace.revisions.site import RevisionSettings, Site, Tracked
 from forge.workspace.revisions.watch import Watcher
 
 # A process that goes on has its last scan at hand, and writes it out only when others would have much to read again.
@@ -43,7 +44,7 @@ class Recorder:
 
         `only` says what has changed since the `save` just before, and leaves the watcher's news for the next.
         """
-        limit = self._limit()
+        limit = self._limit(journal)
         last = None if thorough else self._recall(journal, limit)
         watcher = self.watcher
         # Both the watcher's news and `only` are relative to this process's last scan.
@@ -79,7 +80,7 @@ class Recorder:
 
     def peek(self, objects: Objects, journal: Journal) -> Seen:
         """Makes the present readable from the store, but no revision. `gc` removes what no checkpoint comes to use."""
-        limit = self._limit()
+        limit = self._limit(journal)
         _, seen = self._look(Scan(self._site, objects, limit, self._progress, _unwatched), self._recall(journal, limit))
         objects.pack.publish()
         return seen
@@ -104,8 +105,15 @@ class Recorder:
         found = self._memory if is_usable(self._memory) else memory.load(journal.folder / "scan")
         return found if is_usable(found) else None
 
-    def _limit(self) -> int:
-        return int(self._site.settings().max_file_mb * 2**20)
+    def _limit(self, journal: Journal) -> int:
+        try:
+            settings = self._site.settings()
+        except ForgeError:
+            # Broken settings must not stop the restore that would mend them. `checkpoint` and `gc` report them.
+            if last := self._memory or memory.load(journal.folder / "scan"):
+                return last.limit
+            settings = RevisionSettings()
+        return int(settings.max_file_mb * 2**20)
 
 
 def _unwatched(descriptor: int, path: bytes) -> None:

@@ -78,6 +78,7 @@ class Workspace:
         """
         if len(message) > MAX_MESSAGE:
             raise ForgeError(Code.VALIDATION, f"The message is over {MAX_MESSAGE:,} characters.", hint="Shorten it.")
+        self._site.settings()
         with self._opened(create=True) as work:
             finished = work.finish_interrupted()
             journal, before = work.journal, work.journal.current
