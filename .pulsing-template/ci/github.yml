@@ -18,7 +18,7 @@ env:
   FORGE_CACHE_DIR: /tmp/forge-cache
 
 [% macro prepare() %]
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.15"
       # Before the checkout, so that nothing in a change can stand in for the controller.
@@ -35,14 +35,14 @@ env:
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
 [%- endmacro %]
 [% macro cache() %]
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v6
         with:
           path: ${{ env.FORGE_CACHE_DIR }}
           key: forge-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: forge-
 [%- endmacro %]
 [% macro keep() %]
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v6
         if: always()
         with:
           path: ${{ env.FORGE_CACHE_DIR }}
@@ -66,7 +66,7 @@ jobs:
     steps:
 [[ prepare() ]]
       # The change merged into its base, whose tip is then the first parent.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 2
           submodules: recursive
@@ -77,7 +77,7 @@ jobs:
           --junit "$RUNNER_TEMP/report/junit.xml" --html "$RUNNER_TEMP/report/report.html"
 [[ place().rstrip() ]]
 [[ keep() ]]
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: forge-report
@@ -102,7 +102,7 @@ jobs:
       contents: write
     steps:
 [[ prepare() ]]
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           ref: [[ branch | tojson ]]
           fetch-depth: 0
@@ -121,7 +121,7 @@ jobs:
       contents: write
     steps:
 [[ prepare() ]]
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - name: Observe
         run: forge pull && forge observe
 [[ place().rstrip() ]]

@@ -76,5 +76,7 @@ class Seatbelt(Sandbox):
             rules.append(_NETWORK)
         if plan.terminal:
             rules.append('(allow file-read* file-write-data file-ioctl (literal "/dev/tty"))')
+            # Its streams are the terminal under its own name. It cannot open another.
+            rules.append('(allow file-ioctl (regex #"^/dev/ttys[0-9]+$"))')
         definitions = [f"-DP{number}={path}" for number, path in enumerate(paths)]
         plan.argv = [_PROGRAM, "-p", "\n".join([_BASE, *rules]), *definitions, "--", *plan.argv]

@@ -95,7 +95,7 @@ class McpServer:
             listed |= {tool.name: tool for tool in page.tools}
             if len(listed) > MAX_TOOLS:
                 break
-            if not (cursor := page.next_cursor):
+            if (cursor := page.next_cursor) is None:
                 return listed
         raise ForgeError(Code.VALIDATION, f"The server lists more than {MAX_TOOLS:,} tools or {MAX_PAGES} pages.")
 

@@ -20,9 +20,10 @@ def answer(request):
         about = {"name": "plain", "version": "1"}
         return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
     if request["method"] == "tools/list":
-        page = int(params.get("cursor", 0))
+        page = len(params["cursor"]) + 1 if "cursor" in params else 0
         tool = {"name": NAMES[page], "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
-        more = {"nextCursor": str(0 if "endless" in sys.argv else page + 1)} if page + 1 < len(NAMES) else {}
+        # The first cursor is empty, which is not the end.
+        more = {"nextCursor": "" if "endless" in sys.argv else "." * page} if page + 1 < len(NAMES) else {}
         return {"tools": [tool], **more}
     if params["name"] != "run":
         return text(params["name"])

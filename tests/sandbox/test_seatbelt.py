@@ -61,3 +61,11 @@ def test_the_listing_from_ps_holds_descendants_only():
         sizes = tree._from_ps()
     assert sizes[child.pid] > 0 and sizes[grandchild] > 0
     assert os.getpid() not in sizes
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_only_a_command_with_a_terminal_may_control_one(tmp_path, terminal):
+    plan = Plan(["program"], {}, str(tmp_path), str(tmp_path / "scratch"), 1, [])
+    plan.terminal = terminal
+    Seatbelt().confine(plan, View(Profile(tmp_path, readable=(tmp_path,)), (), tmp_path / "scratch"))
+    assert ('(allow file-ioctl (regex #"^/dev/ttys' in plan.argv[2]) is terminal
