@@ -228,3 +228,17 @@ def test_a_tool_without_its_capability_is_never_loaded(root, configure):
     with ForgeEnvironment(root).runtime() as runtime:
         assert runtime.call_tool("f").code == "permission_denied"
     assert not (root / "loaded").exists()
+
+
+def test_built_in_tools_are_the_same_with_and_without_extensions(add, start):
+    def behaviour(runtime):
+        made = [
+            runtime.call_tool("Write", {"file_path": ".pulsing/new", "content": "no"}),
+            runtime.call_tool("Read", {"file_path": "suites/triage/cases.csv"}),
+        ]
+        return [one for one in runtime.schemas() if one.name != "run"], [(one.is_error, one.content) for one in made]
+
+    plain = behaviour(start())
+    add()
+    extended = start()
+    assert run(extended, "6 * 7").content == "42" and behaviour(extended) == plain
