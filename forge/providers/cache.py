@@ -1,6 +1,5 @@
 """Replies that were paid for, in one SQLite file that processes share."""
 
-import fcntl
 import json
 import sqlite3
 import time
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from blake3 import blake3
 
 from forge.protocol.errors import Code, ForgeError
+from forge.store.disk import locked
 
 MAX_AGE = 30 * 86_400
 """Seconds. A vendor may change the model behind a name."""
@@ -89,8 +89,7 @@ class Cache:
     def _open(self, *, afresh: bool = False) -> sqlite3.Connection:
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # SQLite does not wait for a rival that is also switching a new file to WAL.
-        with self._file.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(self._file.with_suffix(".lock")):
             if afresh:
                 for suffix in ("", "-wal", "-shm"):
                     Path(f"{self._file}{suffix}").unlink(missing_ok=True)

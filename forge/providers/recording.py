@@ -12,6 +12,7 @@ from forge.protocol.errors import Code, ForgeError
 from forge.protocol.records import Record
 from forge.providers.dialects import Json, Request
 from forge.providers.reply import Call, Reply, failure
+from forge.store.disk import replace_file
 from forge.workspace.settings import validate
 
 _HEADER = {"format": "forge-recording", "version": 1}
@@ -81,10 +82,7 @@ class Recording:
                     json.dumps(lines[key].model_dump(exclude_defaults=True), separators=(",", ":"))
                     for key in sorted(lines)
                 ]
-                draft = file.with_name(f".{file.name}.tmp")
-                draft.unlink(missing_ok=True)
-                draft.write_bytes(b"\n".join([canonical(_HEADER), *map(str.encode, rows), b""]))
-                draft.replace(file)
+                replace_file(file, b"\n".join([canonical(_HEADER), *map(str.encode, rows), b""]))
             finally:
                 os.close(folder)
         except OSError as error:
