@@ -92,6 +92,8 @@ def show_undone(facts: dict[str, Any], *, err: bool = False) -> None:
     say(f"Undone: {some_paths(facts)}" if facts["changed"] else "No file was changed back.", err=err)
     for path, reason in facts["blocked"].items():
         say(styled("Not restored: ", "yellow"), f"{path} {reason}.", err=True)
+    for path in facts.get("overwritten", ()):
+        say(styled("Later changes went too: ", "yellow"), path, err=True)
     if facts["previous"]:
         say("To get back what was there: ", styled(f"forge restore {facts['previous'][:12]}", "cyan"), err=err)
 
