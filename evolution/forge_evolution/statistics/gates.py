@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from forge.protocol.text import counted
 from forge_evolution.policy import Policy
 from forge_evolution.statistics import stopping
 from forge_evolution.statistics.results import Results, Sample
@@ -124,19 +125,21 @@ def confirmed(reruns: Sequence[float], margin: float) -> bool:
 
 def no_new_failures(metric: str, steady: int, flaky: int, total: int) -> Finding:
     if steady:
-        detail = f"{steady:,} of {_cases(total)} newly failed on {metric} and failed again when rerun; none may"
+        detail = (
+            f"{steady:,} of {counted(total, 'case')} newly failed on {metric} and failed again when rerun; none may"
+        )
     else:
         detail = f"no case of {total:,} newly and steadily fails on {metric}"
-        detail += f" ({_cases(flaky)} failed at first but not steadily when rerun)" if flaky else ""
+        detail += f" ({counted(flaky, 'case')} failed at first but not steadily when rerun)" if flaky else ""
     return Finding("no_new_failures", not steady, detail)
 
 
 def must_pass(failed: int, total: int) -> Finding:
-    return Finding("must_pass", not failed, f"{_cases(failed, 'must-pass ')} failed, of {total:,}; none may")
+    return Finding("must_pass", not failed, f"{counted(failed, 'must-pass case')} failed, of {total:,}; none may")
 
 
 def min_cases(least: int, total: int) -> Finding:
-    detail = f"the suite has {_cases(total)} and the policy needs at least {least:,}"
+    detail = f"the suite has {counted(total, 'case')} and the policy needs at least {least:,}"
     if total >= least:
         return Finding("min_cases", True, detail)
     return Finding("min_cases", None, detail, futile=True, more_cases=least - total)
@@ -166,7 +169,7 @@ def caps(policy: Policy, results: Results, pass_scores: Mapping[str, float]) -> 
         add(
             f"max_violations:{metric}",
             failed > most,
-            f"{failed:,} of {_cases(run)} failed {metric}; the cap is {most:,}",
+            f"{failed:,} of {counted(run, 'case')} failed {metric}; the cap is {most:,}",
         )
     if (seconds := policy.max_p95_seconds) is not None:
         slow = sum(taken > seconds for taken in results.seconds.values)
@@ -184,7 +187,11 @@ def caps(policy: Policy, results: Results, pass_scores: Mapping[str, float]) -> 
 
 def _change(subject: str, sample: Sample, alpha: float, bar: float) -> str:
     low, high = sample.differences.interval(level_for(sample, alpha), bar)
-    cases = _cases(sample.cases) if sample.complete else f"{sample.cases:,} of {_cases(len(sample.order))}"
+    cases = (
+        counted(sample.cases, "case")
+        if sample.complete
+        else f"{sample.cases:,} of {counted(len(sample.order), 'case')}"
+    )
     return (
         f"on {cases}, {subject} went from {sample.baseline:.1%} to {sample.candidate:.1%} "
         f"({sample.delta * 100:+.1f} points, between {low * 100:+.1f} and {high * 100:+.1f})"
@@ -197,7 +204,3 @@ def _loss(tolerance: float) -> str:
 
 def _points(share: float) -> str:
     return "1 point" if share == 0.01 else f"{share * 100:g} points"
-
-
-def _cases(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}case{'' if count == 1 else 's'}"
