@@ -7,7 +7,7 @@ import typer
 lazy from forge.cluster import settings
 
 
-def _can_join(address: str | None) -> str | None:
+def joinable(address: str | None) -> str | None:
     """Checked first, so that a slip leaves no failed evaluation in the ledger."""
     if address is not None:
         settings.require_pulsing()
@@ -34,9 +34,7 @@ MaxCalls = Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop wit
 MaxCost = Annotated[
     float | None, typer.Option(min=0, metavar="USD", help="Stop with no verdict rather than spend more.")
 ]
-Cluster = Annotated[
-    str | None, typer.Option(metavar="ADDR", help="Run the cases on the cluster of this node.", callback=_can_join)
-]
+Cluster = Annotated[str | None, typer.Option(metavar="ADDR", help="Run the cases on the cluster of this node.")]
 AllowBrokenBaseline = Annotated[
     bool, typer.Option("--allow-broken-baseline", help="Give a verdict even though the baseline cannot run.")
 ]

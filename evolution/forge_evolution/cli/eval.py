@@ -8,7 +8,16 @@ from forge.cli.shell import NO, CommandId, Json, new_app
 from forge.cli.terminal import emit, show_next
 from forge_evolution import evaluation
 from forge_evolution.candidates import create_command
-from forge_evolution.cli.arguments import AllowBrokenBaseline, CandidateId, Cluster, Full, MaxCalls, MaxCost, NoCache
+from forge_evolution.cli.arguments import (
+    AllowBrokenBaseline,
+    CandidateId,
+    Cluster,
+    Full,
+    MaxCalls,
+    MaxCost,
+    NoCache,
+    joinable,
+)
 from forge_evolution.cli.progress import progress
 from forge_evolution.context import Context
 from forge_evolution.report import Report
@@ -34,7 +43,7 @@ def run(
 ) -> int:
     """Run both versions on the frozen suite, and give the verdict. Exits 0 only if the Candidate qualifies."""
     context = Context()
-    options = Options(full, not no_cache, max_calls, max_cost, allow_broken_baseline, cluster=cluster)
+    options = Options(full, not no_cache, max_calls, max_cost, allow_broken_baseline, cluster=joinable(cluster))
     with progress() as update:
         report = evaluation.evaluate(context, candidate, options, progress=update, command_id=command_id)
     emit(report.to_json()) if json else _show(context, report, 3)

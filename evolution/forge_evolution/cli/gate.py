@@ -9,7 +9,7 @@ import typer
 
 from forge.cli.shell import NO, Json, exit_status, new_app
 from forge.cli.terminal import emit, say, styled
-from forge_evolution.cli.arguments import AllowBrokenBaseline, Cluster, Full, MaxCalls, MaxCost, NoCache
+from forge_evolution.cli.arguments import AllowBrokenBaseline, Cluster, Full, MaxCalls, MaxCost, NoCache, joinable
 from forge_evolution.cli.progress import progress
 from forge_evolution.context import Context
 from forge_evolution.gate import check
@@ -39,7 +39,7 @@ def gate(
     json: Json = False,
 ) -> int:
     """Check the working tree's targets with the base commit's judge. Exits 0 only if each changed one qualifies."""
-    options = Options(full, not no_cache, max_calls, max_cost, allow_broken_baseline, cluster=cluster)
+    options = Options(full, not no_cache, max_calls, max_cost, allow_broken_baseline, cluster=joinable(cluster))
     with progress() as update:
         outcome = check.gate(Context(), base, options, remote=remote, progress=update)
     for view, path in (("markdown", markdown), ("junit", junit), ("html", html)):
