@@ -20,6 +20,7 @@ from tests.sessions.stage import PLAN, from_the_future, play, stage
 from tests.tools.processes import marked, new_mark, sleeping
 
 EVERY_EVENT = os.environ.get("FORGE_TEST_DISCONNECTS") == "all"
+"""Otherwise a client that is a process for each call disconnects after every sixth event."""
 
 
 @pytest.fixture(scope="module")
@@ -179,8 +180,7 @@ async def test_what_is_too_large_for_an_event_is_read_as_an_artifact(way, place)
             await client.read_artifact(session, "0" * 64)
 
 
-@in_loop
-async def test_a_client_that_disconnects_after_any_event_loses_and_repeats_nothing(way, place, model, monkeypatch):
+def test_a_client_that_disconnects_after_any_event_loses_and_repeats_nothing(way, place, model, monkeypatch):
     """The Turns go on only when the reader has caught up, so it meets both past and live events."""
     monkeypatch.setattr(owner, "SLOW_STOP_SECONDS", 0)
     first = [
@@ -194,7 +194,8 @@ async def test_a_client_that_disconnects_after_any_event_loses_and_repeats_nothi
     script = iter([busy, Answer(tools=first), "Done.", Answer("No.", status=401), shell("echo begun; sleep 600")])
     model.answer = lambda _: next(script)
 
-    async def steer(event):
+    async def steer(witness, event):
+        session = event.session_id
         match event.kind:
             case "session.created":
                 await witness.update_session_policy(session, {"max_steps": 9})
@@ -211,15 +212,20 @@ async def test_a_client_that_disconnects_after_any_event_loses_and_repeats_nothi
             case "tool.output_delta" if "begun" in event.payload["text"]:
                 await witness.close_session(session)
 
-    async with LocalForgeClient(place.root) as witness:
-        session, seen = await opened(witness), []
-        while not seen or seen[-1].kind != "session.closed":
-            async with way.connect() as client, aclosing(client.subscribe(session, len(seen))) as events:
-                async for event in events:
-                    is_new_kind = all(one.kind != event.kind for one in seen)
-                    seen.append(event)
-                    await steer(event)
-                    if is_new_kind or EVERY_EVENT or not way.is_slow:
-                        break
-        assert seen == await logged(witness, session)
-    assert {event.kind for event in seen} == EVENTS.keys()
+    async def connect_once(witness, session, seen):
+        async with way.connect() as client, aclosing(client.subscribe(session, len(seen))) as events:
+            async for event in events:
+                seen.append(event)
+                await steer(witness, event)
+                if EVERY_EVENT or not way.is_slow or event.seq % 6 == 0:
+                    return
+
+    async def read_all():
+        async with LocalForgeClient(place.root) as witness:
+            session, seen = await opened(witness), []
+            while not seen or seen[-1].kind != "session.closed":
+                await asyncio.wait_for(connect_once(witness, session, seen), 120)
+            return seen, await logged(witness, session)
+
+    seen, log = asyncio.run(read_all())
+    assert seen == log and {event.kind for event in seen} == EVENTS.keys()
