@@ -127,7 +127,8 @@ class Report(Record):
         wanted = {"broken": set(self.cases.broken), "fixed": set(self.cases.fixed)}
         found: dict[str, list[dict[str, Any]]] = {"broken": [], "fixed": []}
         missing = sum(min(most, len(ids)) for ids in wanted.values())
-        rows = self.rows(read)
+        # Only a trial whose scores differ keeps its case's values, and most lines need not be parsed.
+        rows = (json.loads(line) for line in self.lines(read) if b'"values":' in line)
         while missing and (row := next(rows, None)):
             change = change_in(row, self.metric)
             if change and row["case"] in wanted[change] and len(found[change]) < most:

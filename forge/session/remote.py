@@ -27,6 +27,7 @@ class RemoteForgeClient(ForgeClient):
         """`url` is as `forge serve` prints it. `patience` is the seconds for which a server may be away."""
         try:
             parts = urlsplit(url)
+            _ = parts.port  # raises if it is not one
         except ValueError:
             parts = urlsplit("")
         token = token or parse_qs(parts.query).get("token", [""])[0]

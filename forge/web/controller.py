@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,7 +62,11 @@ class ControllerLink:
         """Unless it is running. Calling it early lets it load while the browser does."""
         async with self._starting:
             if isinstance(self._program, Program) and (self._listening is None or self._listening.done()):
-                await self._spawn(self._program)
+                try:
+                    await self._spawn(self._program)
+                except OSError as error:
+                    message = f"Could not start the controller, {self._program.path}: {error.strerror}."
+                    raise ForgeError(Code.WORKER_LOST, message, hint="Install it again.") from None
 
     async def _spawn(self, program: Program) -> None:
         pipe = asyncio.subprocess.PIPE
@@ -81,9 +86,12 @@ class ControllerLink:
     async def _listen(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdout
         while (line := await process.stdout.readline()).endswith(b"\n"):
-            self._settle((reply := json.loads(line))["id"], reply)
-        await process.wait()
-        lost = ForgeError(Code.WORKER_LOST, "The controller stopped.", hint="Try again.", retryable=True)
+            # A wrapper around the controller may print lines of its own.
+            with suppress(ValueError, LookupError, TypeError):
+                self._settle((reply := json.loads(line))["id"], reply)
+        message = f"The controller stopped, with the status {await process.wait()}."
+        hint = "The server's terminal may say why. Check it with: forge doctor"
+        lost = ForgeError(Code.WORKER_LOST, message, hint=hint, retryable=True)
         for number in list(self._waiting):
             self._settle(number, {"error": lost.to_json()})
 

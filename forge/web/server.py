@@ -3,6 +3,7 @@
 import errno
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -46,7 +47,8 @@ async def serve(
         link = ControllerLink(home.root, controller)
 
         async def page(request: Request) -> object:
-            await link.start()
+            with suppress(ForgeError):  # Sessions and history need no controller, and the other views will say so.
+                await link.start()
             text = files(__package__).joinpath("static", "index.html").read_text(encoding="utf-8")
             return HTMLResponse(text.replace("ASSETS", f"/assets/{token}"))
 

@@ -1,13 +1,15 @@
 import json
 import re
 import signal
+import subprocess
 from itertools import dropwhile
 
 from playwright.sync_api import expect
 
 from forge.store import chain
+from tests.evolution.tampering import flip, rewrite
 from tests.mock_model import Answer, last_word, steps
-from tests.project import GOOD, POOR, cases
+from tests.project import GOOD, POOR, cases, git
 from tests.sessions.agents import ESCALATE, QUESTION, calls, furnished, shell
 from tests.tools.processes import eventually, family, marked, new_mark, sleeping
 from tests.web.browsing import tabs
@@ -33,7 +35,11 @@ def holds_only_text(page):
 
 def test_a_candidate_is_watched_reviewed_approved_promoted_and_rolled_back(browser, project, model):
     table = cases(60).replace("thing 1 ", f"{MARKUP.replace('"', '')} ")
-    project.create(files={"suites/triage/cases.csv": table}, provider="params = { temperature = 0 }\nconcurrency = 2")
+    project.create(
+        files={"suites/triage/cases.csv": table},
+        provider="params = { temperature = 0 }\nconcurrency = 2",
+        suite='slice_by = "label"',
+    )
     first, prompt = project.active(), f"{MARKUP} {GOOD}"
     project.write({"prompts/triage.md": prompt})
     candidate = project.api().create_candidate("triage", f"Better {MARKUP}").id
@@ -52,6 +58,8 @@ def test_a_candidate_is_watched_reviewed_approved_promoted_and_rolled_back(brows
         expect(page.get_by_text("accuracy went from 33.3% to 100.0%").first).to_be_visible()
         expect(page.locator(".diff .added")).to_contain_text(MARKUP)
         expect(page.get_by_role("button", name="Fixed 40")).to_be_visible()
+        page.get_by_role("link", name="green", exact=True).click()
+        expect(page.get_by_role("button", name="All 20")).to_be_in_viewport()
         page.get_by_role("searchbox").fill("<SCRIPT>")
         expect(page.locator(".cases td:first-child")).to_have_text([re.compile("c1 fixed.*<script>", re.DOTALL)])
         page.reload()
@@ -112,6 +120,71 @@ def test_the_page_decides_under_the_same_rules_and_only_on_what_it_showed(browse
         expect(page.get_by_role("alert")).to_contain_text("Someone else has switched")
 
 
+def test_a_shared_release_is_signed_shown_file_by_file_and_rolled_back_only_as_shown(browser, project, tmp_path):
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key := tmp_path / "key"], check=True)
+    policy = (
+        f'rule = "no_new_failures"\n[approvers]\nlead = {{ key = "{key.with_suffix(".pub").read_text().strip()}" }}\n'
+    )
+    before = {"prompts/dos.txt": "one\r\ntwo\r\n", "prompts/ends.txt": "same\n", "prompts/-run": "true\n"}
+    project.create(policy=policy, runner='prompt = "prompts/triage.md"\ntype = "prompt"\n', files=before)
+    git(tmp_path, "init", "-q", "--bare", "remote.git")
+    git(project.root, "remote", "add", "origin", tmp_path / "remote.git")
+    project.api().push()
+    forged = "x\rdiff --git a/other b/other\n"
+    after = {"prompts/dos.txt": "one\r\n2\r\n", "prompts/ends.txt": "same\r\n", 'prompts/é "q".txt': forged}
+    (project.root / "prompts/-run").chmod(0o755)
+    first, candidate = project.active(), project.qualified(files=after | {"prompts/logo.bin": b"\0\1"})
+    with Server(project.root, env={"FORGE_SIGNING_KEY": str(key)}) as server, tabs(browser, server) as open_view:
+        page = open_view(f"candidates/{candidate}")
+        expect(page.locator(".diff summary")).to_have_text(
+            [
+                "prompts/-run modified now executable",
+                "prompts/dos.txt modified, CRLF",
+                "prompts/ends.txt modified",
+                "prompts/logo.bin added",
+                "prompts/triage.md modified",
+                'prompts/é "q".txt added',
+            ]
+        )
+        expect(page.locator(".diff .added > :last-child")).to_contain_text(["2", r"same\u000d", r"x\u000ddiff --git"])
+
+        press(page, "Promote…")
+        expect(page.get_by_role("dialog")).to_contain_text("signed with your SSH key")
+        project.edit(".pulsing/forge.toml", "paths =", f'publish = "{tmp_path}/elsewhere"\npaths =')
+        press(page, "Approve and promote")
+        expect(page.get_by_role("alert")).to_contain_text("Where it is published")
+        page.keyboard.press("Escape")
+        expect(page.locator("dialog")).to_have_count(0)
+        press(page, "Promote…")
+        expect(page.get_by_role("dialog")).to_contain_text("elsewhere")
+        press(page, "Approve and promote")
+        expect(page.get_by_text("observing", exact=True)).to_be_visible()
+        assert '"subject":"lead"' in git(tmp_path / "remote.git", "grep", "-h", "promotion.approved", "forge/ledger")
+
+        second = project.active()
+        project.api().promote(project.qualified(f"One {GOOD}"), approve=True, key=str(key))
+        (blocker := project.root / "prompts/.forge-partial").mkdir()
+        page.get_by_role("link", name="Targets").click()
+        expect(page.get_by_text("forge pull")).to_be_visible()
+        press(page, "Roll back…")
+        page.get_by_label("Reason").fill("Worse")
+        press(page, "Roll back")
+        expect(page.get_by_role("alert")).to_contain_text("degraded")
+        page.reload()
+        press(page, "Roll back…")
+        page.get_by_label("Reason").fill("Finishing")
+        blocker.rmdir()
+        project.api().rollback("triage", "Me first")
+        press(page, "Roll back")
+        expect(page.get_by_role("alert")).to_contain_text("finished meanwhile")
+        assert project.active() == second != first
+
+        page.goto(f"{server.url}#/audit")
+        expect(page.get_by_text("Verified", exact=True)).to_be_visible()
+        rewrite(project, f"{project.api().ledger().revisions.path(first)}/files/prompts/triage.md", flip)
+        expect(page.get_by_text("Damaged", exact=True)).to_be_visible()
+
+
 def test_a_turn_outlasts_a_reload_and_the_server_and_can_be_undone(browser, tmp_path, model):
     place = furnished(tmp_path / "project", model.url)
     waiting = f"echo '{MARKUP}'; until [ -e .git/go ]; do sleep 0.05; done; echo second | tee -a notes.txt"
@@ -127,7 +200,7 @@ def test_a_turn_outlasts_a_reload_and_the_server_and_can_be_undone(browser, tmp_
         page.reload()
         expect(output).to_have_text(f"$ {waiting} {MARKUP}")
         server.stop(signal.SIGKILL)
-        expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+        expect(page.get_by_role("alert")).to_contain_text(re.compile("cannot be reached.*out of date"))
         place.write({".git/go": ""})
         eventually(lambda: len(model.requests) == 3)
         server.start()

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import signal
+from contextlib import suppress
 
 import httpx2
 import jsonschema
@@ -26,6 +27,12 @@ def served(tmp_path_factory):
 def http(served):
     with httpx2.Client(base_url=served.origin, trust_env=False, verify=False) as client:
         yield client
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def bearer(server, **more):
@@ -123,10 +130,39 @@ async def test_a_turn_and_its_subscriber_outlast_the_server(tmp_path, model, how
     assert streamed(events, "tool.output_delta") == "before\nafter\n"
 
 
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_idle_server_leaves_no_process(tmp_path, model, how):
+    with Server(furnished(tmp_path / "project", model.url).root) as server:
+        answer = httpx2.get(
+            f"{server.origin}/api/releases/targets", headers=bearer(server), trust_env=False, timeout=None
+        )
+        assert answer.json()["next"] == "forge init"
+        children = psutil.Process(server.process.pid).children(recursive=True)
+        server.stop(how)
+        assert len(children) == 2
+        eventually(lambda: not any(map(is_alive, children)))
+
+
+def test_a_controller_that_is_broken_is_named_and_the_page_still_opens(tmp_path, model):
+    (program := tmp_path / "controller").write_text("#!/no/such/python\n")
+    program.chmod(0o755)
+    with (
+        Server(furnished(tmp_path / "project", model.url).root, env={"FORGE_CONTROLLER": str(program)}) as server,
+        httpx2.Client(
+            base_url=server.origin, headers=bearer(server), trust_env=False, verify=False, timeout=60
+        ) as http,
+    ):
+        assert http.get("/").status_code == 200
+        assert "Could not start the controller" in http.get("/api/releases/targets").text
+        program.write_text("#!/bin/sh\necho Welcome; read request; exit 7\n")
+        assert "with the status 7" in http.get("/api/releases/targets").text
+
+
 @in_loop
 async def test_a_client_says_what_is_wrong_with_its_url(served):
     for url, words in [
         (served.origin, "needs http://, a host and a token"),
+        ("http://127.0.0.1:port/?token=a", "needs http://, a host and a token"),
         ("http://forge.example/?token=a", "in the clear"),
         (f"{served.origin}/?token=old", "lacks this server's token"),
     ]:

@@ -25,6 +25,7 @@ READS: dict[str, Handler] = {
     "candidates": views.candidates,
     "candidate": views.candidate,
     "evidence": views.evidence,
+    "first_cases": cases.first,
     "cases": cases.search,
     "log": views.log,
     "verify": views.verify,

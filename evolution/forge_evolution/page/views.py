@@ -1,5 +1,6 @@
 """What the page shows of targets, Candidates and the log."""
 
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -7,21 +8,22 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
+from forge.protocol.errors import ForgeError
 from forge.protocol.events import Event, timestamp
 from forge.store.repository import Store
 from forge.workspace.layout import Workspace
 from forge_evolution import audit, guards, live
 from forge_evolution.context import Context
-from forge_evolution.diffs import unified
 from forge_evolution.ledger import Ledger
 from forge_evolution.lifecycle import PROMOTABLE, Stage
+from forge_evolution.page.changes import changes
 from forge_evolution.records import CandidateState
+from forge_evolution.remote import is_shared
 from forge_evolution.report import Report, read_report
 from forge_evolution.status import next_step, status
 from forge_evolution.views import html, wording
 
 PAGE = 100
-MOST_DIFF = 2**19
 _MOST_SWITCHES = 50
 _SWITCHES = ("target.registered", "candidate.promoted", "candidate.rolled_back")
 
@@ -43,7 +45,7 @@ def targets(context: Context) -> View:
             "earlier": [release.content_hash for release in state.releases[-2::-1]],
             "switches": switches.get(name, []),
         }
-    return found
+    return found | {"is_shared": is_shared(ledger.store)}
 
 
 def candidates(context: Context, page: NonNegativeInt = 0) -> View:
@@ -75,17 +77,16 @@ def candidate(context: Context, id: str) -> View:
 def evidence(context: Context, id: str) -> View:
     ledger = context.ledger()
     frozen = (state := ledger.candidate(id)).candidate
-    diff = unified(ledger.revisions.get(frozen.baseline_ref), ledger.revisions.get(frozen.content_hash))
-    found: View = {"diff": diff[:MOST_DIFF], "is_cut": len(diff) > MOST_DIFF, "report": None}
+    diff = changes(ledger.revisions.get(frozen.baseline_ref), ledger.revisions.get(frozen.content_hash))
+    found: View = {"diff": diff, "report": None}
     if state.report:
         report = read_report(ledger, state)
         found["report"] = {
             "verdict": report.verdict,
             "reason": report.reason,
             "remarks": wording.remarks(report),
-            "figures": html.figures(report),
+            "figures": html.figures(report, f"#/candidates/{state.id}"),
             "checks": [check.to_json() for check in report.checks],
-            "changes": wording.changes(report),
             "cost": report.usage["cost"],
             **report.model_dump(mode="json", include={"method", "suite", "policy", "started_at", "model_calls"}),
         }
@@ -93,10 +94,12 @@ def evidence(context: Context, id: str) -> View:
 
 
 def log(context: Context, page: NonNegativeInt = 0) -> View:
-    events = context.ledger().events.newest_first(b"") if _has_ledger(context) else iter(())
+    if not _has_ledger(context):
+        return {"events": [], "more": False}
+    events = (ledger := context.ledger()).events.newest_first(b"")
     found = [event.to_json() for event in islice(events, page * PAGE, (page + 1) * PAGE + 1)]
     described = [event | {"detail": wording.event_detail(event["payload"])} for event in found[:PAGE]]
-    return {"events": described, "more": len(found) > PAGE}
+    return {"events": described, "more": len(found) > PAGE, "head": str(ledger.commit_id)}
 
 
 def verify(context: Context) -> View:
@@ -136,10 +139,12 @@ def _scored(ledger: Ledger, events: list[Event]) -> list[View]:
         payload = event.payload
         version = payload.get("to") or payload["release"]["content_hash"]
         if event.kind == "candidate.promoted":
-            report = Report.from_bytes(ledger.artifacts.get(payload["report"]))
-            result = report.metrics[report.metric]
-            scores[version] = {"metric": report.metric, "score": result.candidate}
-            scores.setdefault(report.baseline_ref, {"metric": report.metric, "score": result.baseline})
+            # A damaged report costs one point of the plot, and not the way to roll back.
+            with suppress(ForgeError):
+                report = Report.from_bytes(ledger.artifacts.get(payload["report"]))
+                result = report.metrics[report.metric]
+                scores[version] = {"metric": report.metric, "score": result.candidate}
+                scores.setdefault(report.baseline_ref, {"metric": report.metric, "score": result.baseline})
         facts = {"kind": event.kind.partition(".")[2], "at": event.occurred_at, "candidate_id": event.candidate_id}
         who = {key: payload.get(key) for key in ("actor", "reason", "automatic")}
         points.append({"version": version, **facts, **who, **scores.get(version, {})})

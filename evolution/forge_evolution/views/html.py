@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from importlib.resources import files
 from typing import Any
+from urllib.parse import urlencode
 
 from minijinja import Environment
 
@@ -26,8 +27,9 @@ def render(outcome: Outcome) -> str:
     )
 
 
-def figures(report: Report) -> str:
-    return _fill("figures.html", target=_plot(report))
+def figures(report: Report, link: str) -> str:
+    """Each slice leads to its cases, at `link`."""
+    return _fill("figures.html", target=_plot(report), link=link)
 
 
 def cases(rows: Iterable[dict[str, Any]], metric: str) -> str:
@@ -67,7 +69,7 @@ def _target(name: str, finding: Finding, outcome: Outcome) -> dict[str, Any]:
 def _plot(report: Report) -> dict[str, Any]:
     """Each interval as percentages of one axis, which has 0 in its middle."""
     results: list[tuple[str, Any, bool]] = []
-    for name, metric in report.metrics.items():
+    for name, metric in sorted(report.metrics.items(), key=lambda item: item[0] != report.metric):
         results.append((name, metric, False))
         if name == report.metric:
             results += [(found.name, found, True) for found in wording.worst_slices(report)[:_MOST_SLICES]]
@@ -84,6 +86,7 @@ def _plot(report: Report) -> dict[str, Any]:
         {
             "name": visible(name),
             "slice": is_slice,
+            "query": urlencode({"slice": name}, errors="replace"),
             "cases": result.cases,
             "figures": wording.figures(result),
             "tone": "worse" if result.interval[1] < 0 else "better" if result.interval[0] > 0 else "even",
@@ -116,6 +119,8 @@ def _case(row: dict[str, Any], metric: str) -> dict[str, Any]:
             "text": _block(wording.outcome(entry)),
             "scores": visible(", ".join(f"{name} {score:.3g}" for name, score in entry["scores"].items())),
             "notes": list(map(_block, entry.get("notes", {}).values())),
+            # A reply with no text has its calls in the place of one.
+            "calls": _block(entry.get("tool_calls", "")) if entry.get("tool_calls") != entry["output"] else "",
             "tone": tone,
         }
         for entry, tone in zip((row["baseline"], row["candidate"]), tones, strict=True)

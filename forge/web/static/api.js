@@ -13,34 +13,43 @@ async function request(url, options) {
   throw (await response.json().catch(() => ({}))).error ?? AWAY;
 }
 
-export const get = async (path, query) => (await request(address(path, query))).json();
+const json = (response) => response.json().catch(() => Promise.reject(AWAY));
+export const get = (path, query) => request(address(path, query)).then(json);
 export const getText = async (path) => (await request(address(path))).text();
-export const post = async (path, body) => (await request(address(path), { method: "POST", body: JSON.stringify(body) })).json();
+export const post = (path, body) => request(address(path), { method: "POST", body: JSON.stringify(body) }).then(json);
 export const send = (kind, session_id, payload, command_id = newId()) => post("commands", { kind, session_id, command_id, payload });
 
-/** Loads a projection, and again `every` so many milliseconds or when `version` changes. The last good one stays. */
+/**
+ * Loads a projection, and again `every` so many milliseconds or when `version` changes. The last good one stays, with
+ * `isStale` while it answers another query than the present one. Without a `path` nothing is loaded yet.
+ */
 export function useView(path, query = {}, { every, version } = {}) {
+  const asked = address(path, query);
   const [found, setFound] = useState({});
-  const [round, setRound] = useState(0);
+  const reload = useRef();
   useEffect(() => {
-    let timer, isOver = false;
-    async function load(isFirst) {
-      let failed;
-      if (isFirst || !document.hidden) {
-        try {
-          const data = await get(path, query);
-          if (!isOver) setFound({ data });
-        } catch (error) {
-          failed = error;
-          if (!isOver) setFound((old) => ({ data: old.data, error }));
-        }
-      }
-      if (!isOver && (every || failed?.away)) timer = setTimeout(load, every ?? 1000);
+    let timer, isLoading = false, isWanted = false, isOver = false;
+    // One request at a time, so that a burst of events neither floods the server nor discards each answer.
+    async function load() {
+      clearTimeout(timer);
+      if (!path || isOver || (isWanted = isLoading)) return;
+      isLoading = true;
+      const next = await get(path, query).then((data) => ({ data, asked, error: null }), (error) => ({ error }));
+      isLoading = false;
+      if (isOver) return;
+      setFound((old) => ({ ...old, ...next }));
+      if (isWanted) load();
+      else if (every || next.error?.away) timer = setTimeout(poll, every ?? 1000);
     }
-    load(true);
-    return () => ((isOver = true), clearTimeout(timer));
-  }, [path, JSON.stringify(query), every, version, round]);
-  return { ...found, reload: () => setRound((n) => n + 1) };
+    const poll = () => document.hidden || load();
+    const onSeen = () => (every || timer) && poll();
+    (reload.current = load)();
+    document.addEventListener("visibilitychange", onSeen);
+    return () => ((isOver = true), clearTimeout(timer), document.removeEventListener("visibilitychange", onSeen));
+  }, [asked, every]);
+  const first = useRef(version);
+  useEffect(() => void (version !== first.current && reload.current()), [version]);
+  return { data: found.data, error: found.error, isStale: Boolean(found.data) && found.asked !== asked, reload: () => reload.current() };
 }
 
 /** Runs a command. One that may have arrived keeps its id, so that trying again repeats nothing. */
@@ -65,14 +74,15 @@ export function useAction() {
 export function follow(sessionId, hear, onTrouble) {
   let seq = 0, source, timer, isOver = false;
   const hangUp = () => (source?.close(), clearTimeout(timer));
-  const again = (error) => (hangUp(), onTrouble(error), (timer = setTimeout(connect, 500)));
+  const again = (error) => (hangUp(), onTrouble(error), (timer = setTimeout(connect, error && !error.away ? 5000 : 500)));
   function connect() {
     hangUp();
     // A browser allows six connections to a server, so a tab that nobody sees gives up its own.
     if (isOver || document.hidden) return;
     source = new EventSource(address(`sessions/${sessionId}/events`, { after_seq: seq }));
     source.onopen = () => onTrouble(null);
-    source.onerror = () => again(AWAY);
+    // A stream does not tell why it was refused, and a plain request does.
+    source.onerror = () => (hangUp(), get(`sessions/${sessionId}`).then(() => again(null), again));
     source.addEventListener("failure", (frame) => again(JSON.parse(frame.data).error));
     source.addEventListener("end", () => ((isOver = true), hangUp()));
     source.onmessage = (frame) => {
@@ -83,5 +93,5 @@ export function follow(sessionId, hear, onTrouble) {
   }
   connect();
   document.addEventListener("visibilitychange", connect);
-  return () => (hangUp(), document.removeEventListener("visibilitychange", connect));
+  return () => ((isOver = true), hangUp(), document.removeEventListener("visibilitychange", connect));
 }

@@ -15,7 +15,8 @@ export function Pending({ sessionId, pending: { kind, request, request_id } }) {
 }
 
 function Approval({ request, reply, isBusy }) {
-  const button = (decision, words, kind) => html`<button class=${kind} disabled=${isBusy} onClick=${() => reply("ResolveApproval", { decision })}>${words}</button>`;
+  // The second half of a double click may land on the next request, unread.
+  const button = (decision, words, kind) => html`<button class=${kind} disabled=${isBusy} onClick=${(event) => event.detail > 1 || reply("ResolveApproval", { decision })}>${words}</button>`;
   // Whole, however long: what is not shown would be approved unseen.
   return html`<b>Approval needed</b>
     <p>${request.tool}: ${visible(request.reason)}.</p>

@@ -1,41 +1,46 @@
 // Unified diffs, with the words that changed in a line marked.
-import { counted, visible } from "./parts.js";
-import { diffWordsWithSpace, html, parsePatch, useMemo } from "./vendor.js";
+import { Command, counted, oneLine, visible } from "./parts.js";
+import { diffWordsWithSpace, html, parsePatch, useMemo, useState } from "./vendor.js";
 
-const MOST_LINES = 3000;
+const FIRST_LINES = 500;
 const OPEN_FILES = 10;
+const MODES = { 100755: "executable", 100644: "not executable", 120000: "a link" };
 
-/** Takes either `text`, a diff of several files, or `changes`, a list from the workspace's history. */
-export function Diff({ text, changes, more }) {
-  const shown = useMemo(() => {
-    const files = changes ?? text.split(/^(?=diff --git )/m).filter(Boolean).map((patch) => ({ patch }));
-    return files.map((file, number) => html`<${File} ...${file} isOpen=${number < OPEN_FILES} />`);
-  }, [text, changes]);
-  return html`<div class="changes">${shown}${more > 0 && html`<p class="faint">And ${counted(more, "more file")}.</p>`}</div>`;
+/** `command` prints what is left out here. */
+export function Diff({ changes, more, command }) {
+  const isWhole = !more && changes.every((file) => file.patch !== null);
+  return html`<div class="changes">
+    ${changes.map((file, number) => html`<${File} key=${file.path} ...${file} startsOpen=${number < OPEN_FILES} />`)}
+    ${!isWhole && html`<p class="inconclusive">${more > 0 && `And ${counted(more, "more file")}. `}${command && html`Not all of it is shown here. See: <${Command} text=${command} />`}</p>`}
+  </div>`;
 }
 
-function File({ patch, path, status, old_mode, new_mode, isOpen }) {
-  let parsed;
-  try {
-    [parsed] = parsePatch(patch ?? "");
-  } catch {} // One that was cut short is shown as it is.
-  const names = [parsed?.newFileName, parsed?.oldFileName].filter((name) => name && name !== "/dev/null");
-  const lines = (parsed?.hunks ?? []).flatMap(linesOf);
-  const mode = old_mode && new_mode && old_mode !== new_mode ? `, mode ${old_mode} to ${new_mode}` : "";
-  const remarks = path ? [] : patch.match(/^[^-+ @\\].* is (now|no longer) executable$/gm) ?? [];
-  return html`<details class="diff" open=${isOpen}>
-    <summary>${visible(path ?? names[0]?.replace(/^[ab]\//, "") ?? "A file")} <span class="faint">${status}${mode}</span></summary>
-    ${lines.slice(0, MOST_LINES).map(Line)}
-    ${lines.length > MOST_LINES && html`<div class="gap">And ${counted(lines.length - MOST_LINES, "more line")}.</div>`}
-    ${!lines.length && html`<div class="gap">${visible(patch) || "Empty, binary or too large to show."}</div>`}
-    ${lines.length > 0 && remarks.map((remark) => html`<div class="gap">${visible(remark)}</div>`)}
+function File({ patch, path, status, old_mode, new_mode, startsOpen }) {
+  const [isOpen, setOpen] = useState(startsOpen);
+  const [isWhole, setWhole] = useState(false);
+  const { lines, isCrlf } = useMemo(() => read(isOpen && patch), [patch, isOpen]);
+  const shown = useMemo(() => (isWhole ? lines : lines.slice(0, FIRST_LINES)).map(Line), [lines, isWhole]);
+  const mode = new_mode && new_mode !== (old_mode ?? "100644") && `${old_mode ? "now " : ""}${MODES[new_mode] ?? `mode ${new_mode}`}`;
+  return html`<details class="diff" open=${isOpen} onToggle=${(event) => setOpen(event.target.open)}>
+    <summary>${oneLine(path)} <span class="faint">${status}${isCrlf && ", CRLF"}</span> ${mode && html`<span class="inconclusive">${mode}</span>`}</summary>
+    ${shown}
+    ${shown.length < lines.length && html`<div class="gap"><button type="button" class="small" onClick=${() => setWhole(true)}>Show ${counted(lines.length - shown.length, "more line")}</button></div>`}
+    ${!patch && html`<div class="gap">${patch === null ? "Binary, or too large to show." : status === "modified" ? "Its text is the same." : "It is empty."}</div>`}
   </details>`;
 }
 
-function linesOf(hunk, number) {
+function read(patch) {
+  const hunks = patch ? parsePatch(patch)[0].hunks : [];
+  // Where every line ends alike, that is said once. Where they differ, the difference may be the change.
+  const ended = hunks.flatMap(({ lines }) => lines.filter((line, n) => line[0] !== "\\" && lines[n + 1]?.[0] !== "\\"));
+  const isCrlf = ended.length > 0 && ended.every((line) => line.endsWith("\r"));
+  return { lines: hunks.flatMap((hunk, number) => linesOf(hunk, number, isCrlf)), isCrlf };
+}
+
+function linesOf(hunk, number, isCrlf) {
   let { oldStart, newStart } = hunk;
   const lines = hunk.lines.map((line) => {
-    const sign = line[0], text = visible(line.slice(1));
+    const sign = line[0], text = visible(line.slice(1, isCrlf && line.endsWith("\r") ? -1 : undefined));
     return sign === "\\" ? { gap: text } : { sign, text, old: sign !== "+" && oldStart++, new: sign !== "-" && newStart++ };
   });
   const signs = lines.map((line) => line.sign ?? "\\").join("");

@@ -25,15 +25,20 @@ export function History() {
 }
 
 export function Revision({ id, query: { since } }) {
+  const later = useView("diff", { old: id });
   return html`<h1>Revision ${named(id)}</h1>
-    <p>To bring it back: <${Command} text="forge restore ${named(id)}" /></p>
-    ${since && html`<${Changes} title="What it changed" query=${{ old: since, new: id }} />`}
-    <${Changes} title="What has changed since" query=${{ old: id }} />`;
+    ${!later.data && html`<${Loading} view=${later} />`}
+    ${later.data && html`<p>To bring it back: <${Command} text="forge restore ${named(id)}" /></p>
+      ${since && html`<${Made} old=${since} id=${id} />`}
+      <${Changes} title="What has changed since" view=${later} command="forge diff ${named(id)}" />`}`;
 }
 
-function Changes({ title, query }) {
-  const view = useView("diff", query);
+function Made({ old, id }) {
+  return html`<${Changes} title="What it changed" view=${useView("diff", { old, new: id })} command="forge diff ${named(old)} ${named(id)}" />`;
+}
+
+function Changes({ title, view, command }) {
   return html`<h2>${title}</h2>
     <${Loading} view=${view} />
-    ${view.data && (view.data.changes.length ? html`<${Diff} ...${view.data} />` : html`<p class="faint">No file differs.</p>`)}`;
+    ${view.data && (view.data.changes.length ? html`<${Diff} ...${view.data} command=${command} />` : html`<p class="faint">No file differs.</p>`)}`;
 }

@@ -21,8 +21,8 @@ function Page() {
   const [theme, setTheme] = useState(localStorage.theme ?? "auto");
   const workspace = useView("workspace").data;
   const main = useRef();
-  const [, named, id, search] = hash.match(/^#\/(\w*)\/?([\w-]*)\??(.*)/) ?? [];
-  const section = Object.hasOwn(SECTIONS, named) ? named : "targets";
+  const [, named, given, search] = hash.match(/^#\/(\w*)\/?([\w-]*)\??(.*)/) ?? [];
+  const [section, id] = Object.hasOwn(SECTIONS, named) ? [named, given] : ["targets"];
   const [title, All, One] = SECTIONS[section];
 
   useLayoutEffect(() => addEventListener("hashchange", () => setHash(location.hash)), []);
@@ -36,7 +36,7 @@ function Page() {
       <nav>${Object.entries(SECTIONS).map(([name, [words]]) => html`<a href="#/${name}" aria-current=${name === section ? "page" : null}>${words}</a>`)}</nav>
       <button class="small" onClick=${() => setTheme(THEMES[(THEMES.indexOf(theme) + 1) % 3])}>Theme: ${theme}</button>
     </header>
-    <main ref=${main} tabindex="-1"><${id ? One : All} key=${`${section}/${id}`} id=${id} query=${query} page=${Number(query.page) || 0} theme=${theme} /></main>`;
+    <main ref=${main} tabindex="-1"><${id ? One : All} key=${`${section}/${id}`} id=${id} query=${query} page=${Math.max(0, parseInt(query.page) || 0)} theme=${theme} /></main>`;
 }
 
 render(html`<${Page} />`, document.body.appendChild(document.createElement("div")));

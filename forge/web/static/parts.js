@@ -9,10 +9,12 @@ const TONES = {
 };
 const WORDS = { waiting_approval: "needs approval", waiting_input: "needs an answer" };
 // Controls, and marks that hide or reorder text. What is approved must be what is seen.
-const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
+const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff\u{e0000}-\u{e007f}]/gu;
 
 export const tone = (word) => Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "even";
 export const visible = (text) => String(text ?? "").replace(HIDDEN, (found) => `\\u${found.codePointAt(0).toString(16).padStart(4, "0")}`);
+export const oneLine = (text) => visible(text).replaceAll("\n", "\\n").replaceAll("\t", "\\t");
+export const listed = (names) => names.slice(0, 10).map(oneLine).join(", ") + (names.length > 10 ? ` and ${names.length - 10} more` : "");
 export const short = (id) => id?.slice(0, 8);
 export const percent = (share) => `${(share * 100).toFixed(1)}%`;
 export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
@@ -27,8 +29,13 @@ export const Command = ({ text }) => html`<code class="command">${text}</code>`;
 export const Evidence = ({ markup }) => html`<div dangerouslySetInnerHTML=${{ __html: markup }} />`;
 export const When = ({ at }) => html`<time class="tight" datetime=${at}>${new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}</time>`;
 export const Empty = ({ words, command }) => html`<div class="empty"><p>${words}</p><p><${Command} text=${command} /></p></div>`;
-export const Problem = ({ error }) => error && html`<div class="note worse" role="alert"><p>${visible(error.message)}</p>${error.hint && html`<p>${visible(error.hint)}</p>`}</div>`;
-export const Loading = ({ view }) => (view.error ? html`<${Problem} error=${view.error} />` : !view.data && html`<p class="faint" role="status">Loading…</p>`);
+export const Problem = ({ error, children }) => error && html`<div class="note worse" role="alert"><p>${visible(error.message)}</p>${error.hint && html`<p>${visible(error.hint)}</p>`}${children}</div>`;
+
+export function Loading({ view: { data, error } }) {
+  if (!error) return !data && html`<p class="faint" role="status">Loading…</p>`;
+  const problem = html`<${Problem} error=${error}>${data && html`<p><b>What is shown may be out of date.</b></p>`}<//>`;
+  return data ? html`<div class="outdated">${problem}</div>` : problem;
+}
 
 export function Pages({ page, more, to, names = ["Newer", "Older"] }) {
   return html`<p class="row">${page > 0 && html`<a href=${to(page - 1)}>← ${names[0]}</a>`} ${more && html`<a href=${to(page + 1)}>${names[1]} →</a>`}</p>`;

@@ -2,7 +2,7 @@
 import { follow, getText, send, useAction, useView } from "./api.js";
 import { Pending, spelt } from "./asking.js";
 import { Diff } from "./diff.js";
-import { Badge, Command, Confirm, Loading, Problem, When, counted, dollars, short, tone, visible } from "./parts.js";
+import { Badge, Command, Confirm, Loading, Problem, When, counted, dollars, oneLine, short, tone, visible } from "./parts.js";
 import { Transcript } from "./transcript.js";
 import { html, useEffect, useLayoutEffect, useMemo, useRef, useState } from "./vendor.js";
 
@@ -68,7 +68,7 @@ export function Session({ id }) {
   const view = useView(`sessions/${id}`, {}, { version: transcript.version });
   const stopping = useAction();
   const [stopped, setStopped] = useState(null);
-  if (!view.data) return html`<${Loading} view=${view} />`;
+  if (!view.data) return html`<h1>Session ${short(id)}</h1><${Loading} view=${view} />`;
   const { session, turn } = view.data, state = stateOf(view.data);
   const isBusy = !["idle", "closed"].includes(state);
   const { input_tokens, output_tokens, cost } = session.usage;
@@ -80,7 +80,8 @@ export function Session({ id }) {
     ${transcript.turns.map((one) => html`<${Turn} key=${one.id} turn=${one} sessionId=${id} canUndo=${state === "idle"} />`)}
     ${session.plan.length > 0 && html`<section class="card" aria-label="Plan"><b>Plan</b><ul class="plan">${session.plan.map((step) => html`<li class=${step.status}><span title=${step.status}>${STEPS[step.status]}</span> ${visible(step.step)}</li>`)}</ul></section>`}
     ${turn?.pending && html`<${Pending} key=${turn.pending.request_id} sessionId=${id} pending=${turn.pending} />`}
-    <${Problem} error=${trouble ?? stopping.error} />
+    <${Loading} view=${{ data: view.data, error: trouble ?? view.error }} />
+    <${Problem} error=${stopping.error} />
     ${state === "closed"
       ? html`<div class="note even"><p>This Session is closed. ${visible(session.reason)}</p></div>`
       : html`<div class="composer"><${Composer} words="What next?" verb="Send" isBusy=${isBusy} submit=${(input, key) => send("StartTurn", id, { input }, key)}>
@@ -114,7 +115,7 @@ function Turn({ turn, sessionId, canUndo }) {
     ${turn.items.map((item) => item.tool ? html`<${Call} call=${item} sessionId=${sessionId} />` : item.note ? html`<p class="faint">${visible(item.note)}</p>` : item.text && html`<div class="said">${visible(item.text)}</div>`)}
     ${turn.ending === "cancelled" && html`<p><${Badge} word="cancelled" /></p>`}
     <${Problem} error=${turn.error} />
-    ${turn.changes > 0 && html`<${Changes} turn=${turn} sessionId=${sessionId} canUndo=${canUndo} />`}
+    ${turn.changes > 0 && html`<${OnceNear}><${Changes} turn=${turn} sessionId=${sessionId} canUndo=${canUndo} /><//>`}
   </article>`, [turn.heard, canUndo]);
 }
 
@@ -147,6 +148,18 @@ function Whole({ payload, name, sessionId }) {
   return html`${plain(whole ?? payload[name])}${artifact && whole === null && html` <button class="small" onClick=${load}>Show all ${counted(artifact.size, "byte")}</button>`}<${Problem} error=${action.error} />`;
 }
 
+/** Each diff costs the server a reading of the log, so a long Session asks only for those that come into view. */
+function OnceNear({ children }) {
+  const place = useRef();
+  const [isNear, setNear] = useState(false);
+  useEffect(() => {
+    const watching = new IntersectionObserver((seen) => seen.some((one) => one.isIntersecting) && setNear(true), { rootMargin: "100%" });
+    watching.observe(place.current.parentElement);
+    return () => watching.disconnect();
+  }, []);
+  return html`<div ref=${place}>${isNear && children}</div>`;
+}
+
 function Changes({ turn, sessionId, canUndo }) {
   const view = useView(`sessions/${sessionId}/turns/${turn.id}/diff`, {}, { version: turn.changes });
   const [isAsking, setAsking] = useState(false);
@@ -161,6 +174,6 @@ function Changes({ turn, sessionId, canUndo }) {
     ${!turn.isUndone && html`<${Diff} ...${view.data} />`}
     ${isAsking && html`<${Confirm} title="Undo this Turn's changes" verb="Undo" kind="danger" act=${act} onClose=${() => setAsking(false)}>
       <p>These files go back to how they were before it, which also takes back later edits to them. The present is saved first, in the workspace's history.</p>
-      <ul>${changes.map((change) => html`<li>${visible(change.path)}</li>`)}${more > 0 && html`<li>and ${more} more</li>`}</ul>
+      <ul>${changes.map((change) => html`<li>${oneLine(change.path)}</li>`)}${more > 0 && html`<li>and ${more} more</li>`}</ul>
     <//>`}`;
 }

@@ -1,7 +1,7 @@
 // Each target: what is active, how it got there, and how to go back.
 import { post, useView } from "./api.js";
 import { Diff } from "./diff.js";
-import { Badge, Command, Confirm, Empty, Loading, Reason, When, counted, percent, short, visible } from "./parts.js";
+import { Badge, Command, Confirm, Empty, Loading, Problem, Reason, When, counted, listed, percent, short, visible } from "./parts.js";
 import { Chart, html, useEffect, useRef, useState } from "./vendor.js";
 
 const MARKS = {
@@ -12,12 +12,13 @@ const MARKS = {
 
 export function Targets({ id, theme }) {
   const view = useView("releases/targets", {}, { every: 2000 });
-  const { targets = {}, unregistered = [], next } = view.data ?? {};
+  const { targets = {}, unregistered = [], next, is_shared } = view.data ?? {};
   const shown = Object.entries(targets).filter(([name]) => !id || name === id);
   return html`<h1>Targets</h1>
     <${Loading} view=${view} />
+    ${is_shared && html`<p class="faint">The ledger is shared, and this is what this clone last saw of it. For the team's latest: <${Command} text="forge pull" /></p>`}
     ${unregistered.length > 0 && html`<p>Not registered yet: ${unregistered.join(", ")}. <${Command} text="forge init" /></p>`}
-    ${view.data && !shown.length && !unregistered.length && html`<${Empty} words=${id ? `There is no target '${id}'.` : "A target is a prompt, a skill or other files that you release on evidence. There is none yet."} command=${next ?? "forge status"} />`}
+    ${view.data && !shown.length && !unregistered.length && html`<${Empty} words=${id ? `There is no target '${id}'.` : "A target is a prompt, a skill or other files that you release on evidence. There is none yet."} command=${(!id && next) || "forge status"} />`}
     ${shown.map(([name, target]) => html`<${Target} key=${name} name=${name} target=${target} isAlone=${Boolean(id)} theme=${theme} reload=${view.reload} />`)}`;
 }
 
@@ -31,19 +32,19 @@ function Target({ name, target, isAlone, theme, reload }) {
     </div>
     <p>Version <code>${short(target.content_hash)}</code> is active, released <${When} at=${target.released_at} />${target.goal && html`: <a href="#/candidates/${target.candidate_id}">${visible(target.goal)}</a>`}</p>
     ${target.degraded && html`<div class="note worse"><p>A rollback did not finish. ${visible(target.degraded)}</p></div>`}
-    ${drift.length > 0 && html`<p><span class="inconclusive">Drift:</span> the working files differ from it: ${visible(drift.slice(0, 10).join(", "))}${drift.length > 10 && ` and ${drift.length - 10} more`}.</p>`}
+    ${drift.length > 0 && html`<p><span class="inconclusive">Drift:</span> the working files differ from it: ${listed(drift)}.</p>`}
     ${target.note && html`<p>${visible(target.note)}</p>`}
     ${open.map((one) => html`<p><${Badge} word=${one.state} /> <a href="#/candidates/${one.candidate_id}">${visible(one.declared_goal)}</a></p>`)}
     ${target.next && html`<p>Next: <${Command} text=${target.next} /></p>`}
     <${Window} window=${target.window} isOpen=${target.state === "observing"} />
     ${switches.some((one) => one.metric) && html`<${Plot} switches=${switches} theme=${theme} />`}
     ${switches.length > 1 && html`<details open=${isAlone}><summary class="faint">${counted(switches.length, "change")} of version</summary><${Switches} switches=${switches} /></details>`}
-    ${isAsking && html`<${Rollback} name=${name} onClose=${() => (setAsking(false), reload())} />`}
+    ${isAsking && html`<${Rollback} name=${name} active=${target.content_hash} onClose=${() => (setAsking(false), reload())} />`}
   </section>`;
 }
 
 export function Window({ window, isOpen }) {
-  if (!window) return null;
+  if (!window || !(isOpen || window.guards.some((guard) => guard.results))) return null;
   return html`<h3>In production</h3>
     ${window.guards.map((guard) => html`<p class=${guard.fired ? "worse" : guard.results && !guard.holds ? "inconclusive" : ""}>${visible(guard.words)}.${guard.fired && " This guard fired."}</p>`)}
     ${isOpen && html`<p class="faint">It is accepted after <${When} at=${window.ends_at} />, once each guard holds over ${counted(window.results, "result")}.</p>`}`;
@@ -51,6 +52,13 @@ export function Window({ window, isOpen }) {
 
 function Plot({ switches, theme }) {
   const canvas = useRef();
+  // A canvas does not follow the system's colours by itself.
+  const [changes, setChanges] = useState(0);
+  useEffect(() => {
+    const ended = new AbortController();
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => setChanges((n) => n + 1), ended);
+    return () => ended.abort();
+  }, []);
   const metric = switches.findLast((one) => one.metric).metric;
   useEffect(() => {
     const colour = (name) => ((canvas.current.style.color = `var(${name})`), getComputedStyle(canvas.current).color);
@@ -75,13 +83,13 @@ function Plot({ switches, theme }) {
         layout: { padding: { top: 10 } },
         scales: {
           x: { offset: true, grid: { display: false }, ticks: { color: faint } },
-          y: { min: 0, max: 1, grid: { color: line }, ticks: { color: faint, stepSize: 0.25, format: { style: "percent" } } },
+          y: { min: 0, max: 1, grid: { color: line }, ticks: { color: faint, stepSize: 0.25, callback: (share) => `${share * 100}%` } },
         },
         plugins: { tooltip: { displayColors: false, callbacks: { label: ({ dataIndex, raw }) => `${marks[dataIndex].words} ${percent(raw)}` } } },
       },
     });
     return () => chart.destroy();
-  }, [JSON.stringify(switches), theme]);
+  }, [JSON.stringify(switches), theme, changes]);
   return html`<h3>${visible(metric)} on the suite, by version <span class="faint tight"><span class="better">▲</span> promoted <span class="worse">▼</span> rolled back</span></h3>
     <div class="chart"><canvas ref=${canvas} role="img" aria-label="${metric} by version. The table below has the figures." /></div>`;
 }
@@ -99,12 +107,16 @@ function Switches({ switches }) {
   </table>`;
 }
 
-export function Rollback({ name, onClose }) {
+export function Rollback({ name, active, onClose }) {
   const view = useView("releases/rollback", { target: name });
-  const plan = view.data;
-  const act = plan && ((command_id, { reason }) => post("releases/rollback", { target: name, active: plan.from, reason, command_id }));
+  // Asking for the plan takes in what teammates have done, so it may be of another version than was on the screen.
+  const [seen] = useState(active);
+  const moved = view.data && view.data.from !== seen && { message: `Someone else has switched '${name}' meanwhile, to version ${short(view.data.from)}.`, hint: "Cancel, and look at it again." };
+  const plan = !moved && view.data;
+  const act = plan && ((command_id, { reason }) => post("releases/rollback", { target: name, active: plan.from, to: plan.to, reason, command_id }));
   return html`<${Confirm} title="Roll back ${name}" verb="Roll back" kind="danger" act=${act} onClose=${onClose}>
     <${Loading} view=${view} />
+    <${Problem} error=${moved} />
     ${plan && html`<ul>
         ${plan.from === plan.to
           ? html`<li>Finishes the rollback to version <code>${short(plan.to)}</code>.</li>`
@@ -113,7 +125,7 @@ export function Rollback({ name, onClose }) {
         ${plan.publish && html`<li>It is published to ${visible(plan.publish)}.</li>`}
         ${plan.sessions.length > 0 && html`<li>${counted(plan.sessions.length, "Session")} using it will be cancelled and closed.</li>`}
       </ul>
-      <${Diff} text=${plan.diff} />
+      ${plan.diff ? html`<${Diff} ...${plan.diff} />` : html`<p class="inconclusive">One of the two versions is damaged, so their difference cannot be shown.</p>`}
       <${Reason} />`}
   <//>`;
 }

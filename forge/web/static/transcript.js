@@ -37,6 +37,8 @@ export class Transcript {
         return note(`${payload.approval.decision.startsWith("approved") ? "Approved" : "Refused"} by ${payload.approval.source}`);
       case "turn.input_provided":
         return note(`${payload.timed_out ? "Nobody answered, so" : "Answered"}: ${Object.values(payload.answers).flat().join(", ")}`);
+      case "model.completed":
+        return payload.truncated && note("The reply was cut off at the model's token limit.");
       case "turn.new_context_requested":
         return note("The agent began a fresh context.");
       case "turn.cancellation_pending":
