@@ -1,18 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SYNC := $(BIN)/uv sync --quiet --frozen --inexact --compile-bytecode
 TOO_OLD := Forge needs Python 3.15 or newer, and $(PYTHON) is %s. Name another, as in: make demo PYTHON=python3.15
 
 .PHONY: install demo test lint reference vendor
 
 install: .venv/installed
 
-.venv/installed: uv.lock
-	@test -x $(BIN)/uv || $(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("$(TOO_OLD)" % sys.version.split()[0])'
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet uv; }
-	$(BIN)/uv sync --quiet --frozen --inexact --compile-bytecode
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("$(TOO_OLD)" % sys.version.split()[0])'
+	$(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet uv
+
+.venv/installed: uv.lock | $(BIN)/uv
+	$(SYNC)
+	touch $@ .venv/runnable
+
+# The tests' packages are most of the download, and the demo needs none of them.
+.venv/runnable: uv.lock | $(BIN)/uv
+	$(SYNC) --no-dev --all-packages
 	touch $@
 
-demo: install
+demo: .venv/runnable
 	$(BIN)/forge demo
 
 test: install
