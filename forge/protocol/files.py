@@ -1,5 +1,6 @@
 """A set of files as a value, and the hash that names it."""
 
+import posixpath
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -40,6 +41,13 @@ def changed_paths(old: Files, new: Files) -> list[str]:
 def is_confined(path: str) -> bool:
     """Whether writing `path` under a folder stays in that folder and out of any git directory."""
     return "\0" not in path and all(part.casefold() not in ("", ".", "..", ".git") for part in path.split("/"))
+
+
+def workspace_path(path: str) -> str:
+    normal = posixpath.normpath(path)
+    if not is_confined(normal):
+        raise ValueError(f"'{path}' must be a relative path to something inside the workspace, and not in .git.")
+    return normal
 
 
 def covers(patterns: Iterable[str], path: str) -> bool:

@@ -1,6 +1,5 @@
 """How to reach one model: a `[providers.<name>]` table."""
 
-import posixpath
 import re
 from itertools import chain
 from pathlib import PurePosixPath
@@ -10,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from forge.protocol.canonical import canonical
-from forge.protocol.files import is_confined
+from forge.protocol.files import workspace_path
 from forge.protocol.records import Settings
 
 _VENDORS = {
@@ -182,12 +181,12 @@ class ProviderConfig(Settings):
         file, _, name = spec.rpartition(":")
         if not file.endswith(".py") or not name.isidentifier():
             raise ValueError('must be written as "path/file.py:function".')
-        return f"{_confined(file)}:{name}"
+        return f"{workspace_path(file)}:{name}"
 
     @field_validator("files")
     @classmethod
     def _workspace_paths(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(map(_confined, paths))
+        return tuple(map(workspace_path, paths))
 
     @model_validator(mode="after")
     def _keys_fit_the_api(self) -> Self:
@@ -199,9 +198,3 @@ class ProviderConfig(Settings):
             if key not in own and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"'{key}' has no meaning with api = \"{self.api}\". Remove it.")
         return self
-
-
-def _confined(path: str) -> str:
-    if not is_confined(normal := posixpath.normpath(path)):
-        raise ValueError(f"'{path}' must be a relative path to something inside the workspace, and not in .git.")
-    return normal

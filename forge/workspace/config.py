@@ -1,13 +1,12 @@
 """`.pulsing/forge.toml`: the targets of a workspace and the models that judge them."""
 
-import posixpath
 import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
 from forge.protocol.errors import Code, ForgeError, suggest
-from forge.protocol.files import is_confined
+from forge.protocol.files import workspace_path
 from forge.protocol.provider import ProviderConfig
 from forge.protocol.records import Settings
 from forge.protocol.session_policy import AgentSettings
@@ -16,13 +15,6 @@ from forge.workspace.tool_settings import ToolSettings
 CONFIG_FILE = ".pulsing/forge.toml"
 
 Kind = Literal["prompt", "skill", "workflow", "tool_schema", "provider", "routing", "code"]
-
-
-def workspace_path(path: str) -> str:
-    normal = posixpath.normpath(path)
-    if not is_confined(normal):
-        raise ValueError(f"'{path}' must be a relative path to something inside the workspace, and not in .git.")
-    return normal
 
 
 def target_name(name: str) -> str:
