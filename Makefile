@@ -23,7 +23,9 @@ $(BIN)/uv:
 demo: .venv/runnable
 	$(BIN)/forge demo
 
+# Tests start hundreds of processes, each of which would compile Forge anew where Python may not write bytecode.
 test: install
+	$(BIN)/python -m compileall -q forge evolution/forge_evolution
 	$(BIN)/python -m pytest -q -n auto
 
 reference: install

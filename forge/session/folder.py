@@ -78,7 +78,10 @@ class SessionFolder:
             offset += len(line)
             if event.seq != seq:
                 raise chain.broken(str(self.log.path), seq, f"is numbered {event.seq}")
-            state = reduce(state, event)
+            try:
+                state = reduce(state, event)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                raise chain.broken(str(self.log.path), seq, f"has a payload that does not fit: {error!r}") from None
             if event.command_id and "command_digest" in event.payload:
                 found.note(event.command_id, offset)
         if line:
