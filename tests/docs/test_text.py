@@ -134,3 +134,9 @@ def test_every_python_block_is_python():
     for page in PAGES:
         for block in blocks(page, "python"):
             ast.parse(block, page)
+
+
+def test_the_developers_page_lists_every_package_that_ci_installs():
+    (pairs,) = re.findall(r"for pair in (.*); do", (ROOT / ".ci/run").read_text())
+    (listed,) = re.findall(r"apt install (.*)", (ROOT / "docs/architecture.md").read_text())
+    assert set(listed.split()) == {pair.partition(":")[2] for pair in pairs.split()}
