@@ -1,5 +1,6 @@
 """The manual's examples, run as they are written, with the mock in place of a model."""
 
+import asyncio
 import os
 import pty
 import re
@@ -47,7 +48,7 @@ def test_getting_started_goes_from_an_empty_folder_to_a_rollback(tmp_path, model
     assert project.read().startswith("Which queue")
 
 
-@pytest.mark.parametrize("page", ["commands", "evolve", "production", "revisions", "sessions", "tools"])
+@pytest.mark.parametrize("page", ["evolve", "production", "revisions", "sessions", "tools"])
 def test_a_pages_python_runs(page, project, monkeypatch):
     project.create(count=20, policy='rule = "no_new_failures"\n').write({"prompts/triage.md": GOOD})
     if page == "evolve":
@@ -61,6 +62,18 @@ def test_a_pages_python_runs(page, project, monkeypatch):
             subprocess.run([sys.executable, "-c", program], check=True)
         else:
             exec(compile(program, page, "exec"), {})
+
+
+def test_the_controllers_example_promotes_even_under_an_event_loop(project, monkeypatch):
+    project.create(count=20).write({"prompts/triage.md": GOOD})
+    monkeypatch.chdir(project.root)
+    (program,) = blocks("docs/commands.md", "python")
+
+    async def notebook():
+        exec(program, {})
+
+    asyncio.run(notebook())
+    assert project.api().candidate().stage.state == "observing"
 
 
 def test_the_readmes_verdict_is_the_demos(tmp_path, capsys):
