@@ -44,16 +44,21 @@ class ProposeCandidate(ToolExecutor[Proposal]):
         argv = [self._controller, "candidate", "create", arguments.target, "--json"]
         # This one capability, and only if whoever runs the agent has it.
         may = "candidate.create" in os.environ.get("FORGE_CAPABILITIES", "candidate.create")
-        done = subprocess.run(
+        controller = subprocess.Popen(
             [*argv, *(f"--{option}={value}" for option, value in named.items())],
             cwd=self._root,
             env=controller_environment() | {"FORGE_CAPABILITIES": "candidate.create" if may else ""},
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
         )
-        if not done.stdout:
+        # Killed at any point, it leaves a whole Candidate or none.
+        with controller, context.cancellation.calling(controller.kill):
+            printed, _ = controller.communicate()
+        context.cancellation.check()
+        if not printed:
             raise ForgeError(Code.WORKER_LOST, "The controller stopped without an answer.", origin="tool")
-        if "error" in (made := json.loads(done.stdout)):
+        if "error" in (made := json.loads(printed)):
             raise ForgeError.from_json(made["error"])
         facts = {key: made[key] for key in ("candidate_id", "content_hash", "risk_level", "changed_paths")}
         short = made["candidate_id"][:8]
