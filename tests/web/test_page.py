@@ -7,7 +7,8 @@ from itertools import dropwhile
 from playwright.sync_api import expect
 
 from forge.store import chain
-from tests.evolution.tampering import flip, rewrite
+from forge.store.events import segment_path
+from tests.evolution.tampering import rewrite
 from tests.mock_model import Answer, last_word, steps
 from tests.project import GOOD, POOR, cases, git
 from tests.sessions.agents import ESCALATE, QUESTION, calls, furnished, shell
@@ -181,7 +182,7 @@ def test_a_shared_release_is_signed_shown_file_by_file_and_rolled_back_only_as_s
 
         page.goto(f"{server.url}#/audit")
         expect(page.get_by_text("Verified", exact=True)).to_be_visible()
-        rewrite(project, f"{project.api().ledger().revisions.path(first)}/files/prompts/triage.md", flip)
+        rewrite(project, segment_path(1), lambda lines: lines.replace(b"{", b"[", 1))
         expect(page.get_by_text("Damaged", exact=True)).to_be_visible()
 
 

@@ -47,8 +47,8 @@ export function useView(path, query = {}, { every, version } = {}) {
     document.addEventListener("visibilitychange", onSeen);
     return () => ((isOver = true), clearTimeout(timer), document.removeEventListener("visibilitychange", onSeen));
   }, [asked, every]);
-  const first = useRef(version);
-  useEffect(() => void (version !== first.current && reload.current()), [version]);
+  const last = useRef(version);
+  useEffect(() => void (version !== last.current && ((last.current = version), reload.current())), [version]);
   return { data: found.data, error: found.error, isStale: Boolean(found.data) && found.asked !== asked, reload: () => reload.current() };
 }
 

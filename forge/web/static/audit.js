@@ -11,7 +11,7 @@ export function Audit({ page }) {
     return html`<h1>Audit log</h1><${Empty} words="Every Candidate, verdict, approval, promotion and rollback is recorded here. To begin:" command="forge init" />`;
   }
   return html`<h1>Audit log</h1>
-    ${(view.data || view.error?.code === "storage_error") && html`<${Verified} key=${round} version=${view.data?.head} again=${() => setRound(round + 1)} />`}
+    ${(view.data || (view.error?.code && view.error.code !== "worker_lost")) && html`<${Verified} key=${round} version=${view.error?.message ?? view.data?.head} again=${() => setRound(round + 1)} />`}
     <${Loading} view=${view} />
     ${events.length > 0 && html`<table class="list" aria-busy=${view.isStale}>
       <thead><tr><th class="number">#</th><th>When</th><th>Event</th><th>Of</th><th>By</th><th>Detail</th></tr></thead>

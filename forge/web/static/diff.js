@@ -7,10 +7,10 @@ const OPEN_FILES = 10;
 const MODES = { 100755: "executable", 100644: "not executable", 120000: "a link" };
 
 /** `command` prints what is left out here. */
-export function Diff({ changes, more, command }) {
+export function Diff({ changes, more, command, isFolded }) {
   const isWhole = !more && changes.every((file) => file.patch !== null);
   return html`<div class="changes">
-    ${changes.map((file, number) => html`<${File} key=${file.path} ...${file} startsOpen=${number < OPEN_FILES} />`)}
+    ${changes.map((file, number) => html`<${File} key=${file.path} ...${file} startsOpen=${!isFolded && number < OPEN_FILES} />`)}
     ${!isWhole && html`<p class="inconclusive">${more > 0 && `And ${counted(more, "more file")}. `}${command && html`Not all of it is shown here. See: <${Command} text=${command} />`}</p>`}
   </div>`;
 }

@@ -28,7 +28,7 @@ function Page() {
   useLayoutEffect(() => addEventListener("hashchange", () => setHash(location.hash)), []);
   useLayoutEffect(() => void (document.documentElement.dataset.theme = localStorage.theme = theme), [theme]);
   useEffect(() => void (document.title = [id?.slice(0, 12), title, workspace?.name, "Forge"].filter(Boolean).join(" · ")));
-  useLayoutEffect(() => (scrollTo(0, 0), main.current.focus({ preventScroll: true })), [section, id]);
+  useLayoutEffect(() => (scrollTo(0, 0), main.current.focus({ preventScroll: true })), [section, id || search]);
 
   const query = Object.fromEntries(new URLSearchParams(search));
   return html`<header class="top">

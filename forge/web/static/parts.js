@@ -29,7 +29,7 @@ export const Command = ({ text }) => html`<code class="command">${text}</code>`;
 export const Evidence = ({ markup }) => html`<div dangerouslySetInnerHTML=${{ __html: markup }} />`;
 export const When = ({ at }) => html`<time class="tight" datetime=${at}>${new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}</time>`;
 export const Empty = ({ words, command }) => html`<div class="empty"><p>${words}</p><p><${Command} text=${command} /></p></div>`;
-export const Problem = ({ error, children }) => error && html`<div class="note worse" role="alert"><p>${visible(error.message)}</p>${error.hint && html`<p>${visible(error.hint)}</p>`}${children}</div>`;
+export const Problem = ({ error, children }) => error && html`<div class="note worse" role="alert"><p>${visible(error.message)}</p>${error.hint && html`<p>${visible(error.hint).split("`").map((part, n) => (n % 2 ? html`<${Command} text=${part} />` : part))}</p>`}${children}</div>`;
 
 export function Loading({ view: { data, error } }) {
   if (!error) return !data && html`<p class="faint" role="status">Loading…</p>`;
@@ -64,4 +64,4 @@ export function Confirm({ title, verb, kind = "primary", act, onClose, children 
   </dialog>`;
 }
 
-export const Reason = () => html`<label>Reason, for the record<input type="text" name="reason" required maxlength="10000" /></label>`;
+export const Reason = () => html`<label>Reason, for the record<input type="text" name="reason" autofocus autocomplete="off" required maxlength="10000" /></label>`;

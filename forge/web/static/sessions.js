@@ -7,6 +7,8 @@ import { Transcript } from "./transcript.js";
 import { html, useEffect, useLayoutEffect, useMemo, useRef, useState } from "./vendor.js";
 
 const STEPS = { completed: "✓", in_progress: "▸", pending: "○" };
+// A model gives arguments in any order, and these say most about a call.
+const SUBJECTS = ["command", "cmd", "file_path", "pattern"];
 const stateOf = (snapshot) => ({ cancelling: "stopping", active: "idle" })[snapshot.state] ?? snapshot.state;
 // Colours and redrawn progress bars are for terminals.
 const plain = (output) => visible(output.replace(/\x1b\[[0-9;?]*[a-zA-Z]/g, "").replace(/\r+\n/g, "\n").replace(/^[^\n]*\r(?!$)/gm, ""));
@@ -27,7 +29,7 @@ export function Sessions() {
       <thead><tr><th>Session</th><th>State</th><th>Model</th><th class="number">Turns</th><th>Began</th></tr></thead>
       ${sessions.map((one) => html`<tr key=${one.session.session_id}>
         <td class="main"><a href="#/sessions/${one.session.session_id}">${visible(one.session.title) || short(one.session.session_id)}</a></td>
-        <td><${Badge} word=${stateOf(one)} /></td><td class="faint">${visible(one.session.model)}</td>
+        <td><${Badge} word=${stateOf(one)} /></td><td class="faint name">${visible(one.session.model)}</td>
         <td class="number faint">${counted(one.session.turns, "Turn")}</td><td class="faint"><${When} at=${one.session.created_at} /></td>
       </tr>`)}
     </table>`}`;
@@ -68,6 +70,10 @@ export function Session({ id }) {
   const view = useView(`sessions/${id}`, {}, { version: transcript.version });
   const stopping = useAction();
   const [stopped, setStopped] = useState(null);
+  // Answering or stopping removes the button that had the focus.
+  useEffect(() => {
+    if (document.activeElement === document.body) document.querySelector("textarea")?.focus({ preventScroll: true });
+  }, [view.data?.state]);
   if (!view.data) return html`<h1>Session ${short(id)}</h1><${Loading} view=${view} />`;
   const { session, turn } = view.data, state = stateOf(view.data);
   const isBusy = !["idle", "closed"].includes(state);
@@ -128,7 +134,8 @@ function Call({ call, sessionId }) {
     given = [["arguments", call.arguments]];
   }
   const word = result ? (result.outcome === "completed" && result.is_error ? "failed" : result.outcome) : call.hasStarted ? "running" : "waiting";
-  const first = given.find(([, value]) => typeof value === "string")?.[1] ?? "";
+  const texts = given.filter(([, value]) => typeof value === "string");
+  const first = (texts.find(([name]) => SUBJECTS.includes(name)) ?? texts[0])?.[1] ?? "";
   const output = useRef();
   useLayoutEffect(() => void (output.current && !result && (output.current.scrollTop = output.current.scrollHeight)), [live]);
   return html`<details class="call" open=${Boolean(live) || word === "failed" || word === "unknown"}>
@@ -171,7 +178,7 @@ function Changes({ turn, sessionId, canUndo }) {
       ${turn.isUndone ? html`<${Badge} word="undone" />` : html`<button class="small" disabled=${!canUndo} onClick=${() => setAsking(true)}>Undo…</button>`}
     </div>
     ${turn.blocked?.map(([path, why]) => html`<p class="worse">${visible(path)} was not restored: ${visible(why)}</p>`)}
-    ${!turn.isUndone && html`<${Diff} ...${view.data} />`}
+    ${!turn.isUndone && html`<${Diff} key=${turn.ending} ...${view.data} isFolded=${!turn.ending} />`}
     ${isAsking && html`<${Confirm} title="Undo this Turn's changes" verb="Undo" kind="danger" act=${act} onClose=${() => setAsking(false)}>
       <p>These files go back to how they were before it, which also takes back later edits to them. The present is saved first, in the workspace's history.</p>
       <ul>${changes.map((change) => html`<li>${oneLine(change.path)}</li>`)}${more > 0 && html`<li>and ${more} more</li>`}</ul>

@@ -4,6 +4,7 @@ import { Diff } from "./diff.js";
 import { Badge, Command, Confirm, Empty, Loading, Problem, Reason, When, counted, listed, percent, short, visible } from "./parts.js";
 import { Chart, html, useEffect, useRef, useState } from "./vendor.js";
 
+const MOST_OPEN = 5;
 const MARKS = {
   registered: { style: "circle", colour: "--faint", words: "Registered" },
   promoted: { style: "triangle", colour: "--good", words: "Promoted" },
@@ -34,7 +35,8 @@ function Target({ name, target, isAlone, theme, reload }) {
     ${target.degraded && html`<div class="note worse"><p>A rollback did not finish. ${visible(target.degraded)}</p></div>`}
     ${drift.length > 0 && html`<p><span class="inconclusive">Drift:</span> the working files differ from it: ${listed(drift)}.</p>`}
     ${target.note && html`<p>${visible(target.note)}</p>`}
-    ${open.map((one) => html`<p><${Badge} word=${one.state} /> <a href="#/candidates/${one.candidate_id}">${visible(one.declared_goal)}</a></p>`)}
+    ${open.slice(0, MOST_OPEN).map((one) => html`<p><${Badge} word=${one.state} /> <a href="#/candidates/${one.candidate_id}">${visible(one.declared_goal)}</a></p>`)}
+    ${open.length > MOST_OPEN && html`<p><a href="#/candidates">More open Candidates</a></p>`}
     ${target.next && html`<p>Next: <${Command} text=${target.next} /></p>`}
     <${Window} window=${target.window} isOpen=${target.state === "observing"} />
     ${switches.some((one) => one.metric) && html`<${Plot} switches=${switches} theme=${theme} />`}
@@ -101,7 +103,7 @@ function Switches({ switches }) {
       <td><${When} at=${one.at} /></td>
       <td class="tight">${MARKS[one.kind].words} <code>${short(one.version)}</code></td>
       <td class="tight">${one.metric && percent(one.score)}</td>
-      <td>${one.automatic ? "automatic" : visible(one.actor)}</td>
+      <td class="name">${one.automatic ? "automatic" : visible(one.actor)}</td>
       <td class="main">${visible(one.reason)} ${one.candidate_id && html`<a href="#/candidates/${one.candidate_id}">Candidate ${short(one.candidate_id)}</a>`}</td>
     </tr>`)}
   </table>`;
