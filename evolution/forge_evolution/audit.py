@@ -125,13 +125,11 @@ def verify_evidence(ledger: Ledger, target: str, content: str, candidate_id: str
         keys[CANDIDATES] = candidate_id
     # Parsing is most of the cost of a replay, so lines are first chosen by their bytes.
     marks = [content, candidate_id or content, *(f'"kind":"{kind}"' for kind in TARGET_KINDS)]
-    relevant = re.compile("|".join(map(re.escape, marks)).encode())
     replayed = SnapshotStore(Tree(ledger.store))
     try:
-        for seq, line in enumerate(ledger.events.lines(), 1):
-            if relevant.search(line):
-                with _blaming(event := parse_line(line), seq):
-                    replayed.apply(event, [p for p, key in keys.items() if p.key(event) == key])
+        for seq, line in ledger.events.containing([mark.encode() for mark in marks]):
+            with _blaming(event := parse_line(line), seq):
+                replayed.apply(event, [p for p, key in keys.items() if p.key(event) == key])
         for projection, key in keys.items():
             _check_state(ledger, projection.path(key), replayed.get(projection, key), read=bool(candidate_id))
     except ForgeError as error:

@@ -1,7 +1,7 @@
 """A hash-chained log kept in a git tree, in segments so that a write costs the same at any length."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 from typing import NamedTuple
 
@@ -51,14 +51,23 @@ class EventStore:
 
     def lines(self) -> Iterator[bytes]:
         """Every stored line from the first, verified."""
+        return (line for _, _, lines in self._verified() for line in lines)
+
+    def containing(self, marks: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
+        """Verifies every line, and yields those that hold any of `marks`, each with its number."""
+        for first, segment, lines in self._verified():
+            if found := [mark for mark in marks if mark in segment]:
+                yield from ((seq, line) for seq, line in enumerate(lines, first) if any(map(line.__contains__, found)))
+
+    def _verified(self) -> Iterator[tuple[int, bytes, list[bytes]]]:
         last = Head(0, chain.GENESIS)
         for first in range(1, self.head.seq + 1, SEGMENT_EVENTS):
-            path = segment_path(first)
-            lines = list(chain.verified(BytesIO(self._segment(path)), path, last.hash, first))
+            segment = self._segment(path := segment_path(first))
+            lines = list(chain.verified(BytesIO(segment), path, last.hash, first))
             if len(lines) < min(SEGMENT_EVENTS, self.head.seq - first + 1):
                 raise chain.broken(path, first + len(lines), "is missing")
             last = Head(last.seq + len(lines), chain.hash_of(lines[-1]))
-            yield from lines
+            yield first, segment, lines
         if last != self.head:
             raise chain.broken(segment_path(last.seq), last.seq, f"is not the last event that {HEAD} names")
 
