@@ -126,7 +126,7 @@ class Journal:
             await self._committed.wait()
 
     async def drain(self) -> None:
-        while self._is_writing or self._is_scheduled:
+        while not self.failure and self.durable.seq < self._appender.seq:
             await self._committed.wait()
 
     def close(self) -> None:
@@ -164,11 +164,14 @@ class Journal:
         self._appender.stage(line)
         if not (self._is_scheduled or self._is_writing or self.failure):
             self._is_scheduled = True
-            self._loop.call_soon(self._commit)
+            self._loop.call_soon(self._commit_unasked)
+
+    def _commit_unasked(self) -> None:
+        self._is_scheduled = False
+        self._commit()
 
     def _commit(self, *, is_awaited: bool = False) -> None:
         """Callbacks rather than a task, so that no cancellation can leave a write unaccounted for."""
-        self._is_scheduled = False
         if self._is_writing or self.failure or self.durable.seq == self._appender.seq:
             return
         self._is_writing, end, replayed, snapshot = True, self._appender.end, self.replayed, None

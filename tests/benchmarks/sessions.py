@@ -40,7 +40,7 @@ def answer(body):
     word = [one for one in body["messages"] if one["role"] == "user"][-1]["content"]
     if word == "write":
         return steps(Answer(tools=[("shell_command", {"command": "echo x >> notes.txt"})]), "Done.")(body)
-    return word if word == "instant" else Answer(word * 100, chunk=len(word), gap=0.05)
+    return word if word == "instant" else Answer(word * 100, chunk=len(word), gap=SECONDS / 100)
 """
 
 
@@ -63,17 +63,10 @@ async def running_turn(sessions, name):
 
 
 async def append(journal, count, group):
-    start = time.perf_counter()
     for _ in range(count // group):
         for _ in range(group):
             journal.record_delta("turn.output_delta", {"text": TEXT})
         await journal.flush()
-    return count / (time.perf_counter() - start)
-
-
-async def forge_appends(folder, name, count, group):
-    async with running_turn(folder, name) as journal:
-        return await append(journal, count, group)
 
 
 def peer(folder, name):
@@ -85,51 +78,56 @@ def peer(folder, name):
     return application
 
 
-def peer_appends(folder, name, count, group):
-    application, transcript = peer(folder, name), Transcript()
-    application.save(transcript)
-    start = time.perf_counter()
-    for _ in range(count // group):
-        for _ in range(group):
-            transcript.say(TEXT)
-        application.save(transcript)
-    rate = count / (time.perf_counter() - start)
-    application.close()
-    return rate, transcript.id
-
-
-def raw_syncs(path, count, size):
-    with open(path, "ab", buffering=0) as file:
-        start = time.perf_counter()
-        for _ in range(count):
-            file.write(bytes(size))
-            os.fsync(file.fileno())
-        return count / (time.perf_counter() - start)
-
-
 def seconds_for(work, *arguments, **named):
     start = time.perf_counter()
     work(*arguments, **named)
     return time.perf_counter() - start
 
 
+async def log_rates(folder, group, slices=20):
+    """Events a second: appending for Forge, the peer and a bare write with a sync; then replaying for the first two."""
+    name, transcript, count = new_id(), Transcript(), 25 if group == 1 else 10 * group
+    application, spent = peer(folder, name), [0.0] * 3
+    application.save(transcript)
+
+    async def theirs():
+        for _ in range(count // group):
+            for _ in range(group):
+                transcript.say(TEXT)
+            application.save(transcript)
+
+    async def bare():
+        data = bytes(journal.durable.offset // journal.durable.seq * group)
+        with open(folder / f"{name}.raw", "ab", buffering=0) as file:
+            for _ in range(count // group):
+                file.write(data)
+                os.fsync(file.fileno())
+
+    async with running_turn(folder, name) as journal:
+        # In short turns, since a disk's speed drifts.
+        for _ in range(slices):
+            for number, work in enumerate((lambda: append(journal, count, group), theirs, bare)):
+                start = time.perf_counter()
+                await work()
+                spent[number] += time.perf_counter() - start
+    spent.append(seconds_for(journal.folder.replay, from_snapshot=False))
+    spent.append(seconds_for(application.repository.get, transcript.id))
+    application.close()
+    return [count * slices / seconds for seconds in spent]
+
+
 def log(folder, options):
-    few, many, rounds = 500, 20_000, []
-    for _ in range(options.rounds):
-        one, group = new_id(), new_id()
-        synced = asyncio.run(forge_appends(folder, one, few, 1)), peer_appends(folder, one, few, 1)[0]
-        raw = raw_syncs(folder / f"{one}.raw", few, SessionFolder(folder, one).log.size() // few)
-        ours = asyncio.run(forge_appends(folder, group, many, GROUP))
-        theirs, key = peer_appends(folder, group, many, GROUP)
-        application = peer(folder, group)
-        replay = seconds_for(SessionFolder(folder, group).replay, from_snapshot=False)
-        replays = many / replay, many / seconds_for(application.repository.get, key)
-        application.close()
-        rounds.append([synced, (synced[0], raw), (ours, theirs), replays])
-    names = ["synced appends", "synced appends, to the raw disk", f"appends in groups of {GROUP}", "replay"]
-    for name, pairs in zip(names, zip(*rounds, strict=True), strict=True):
-        ours, theirs = map(median, zip(*pairs, strict=True))
-        print(f"{name}: {ours:,.0f}/s against {theirs:,.0f}/s, {median(a / b for a, b in pairs):.2f}x")
+    def show(what, ours, theirs):
+        ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
+        spread = f"{median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        print(f"{what}: {median(ours):,.0f}/s against {median(theirs):,.0f}/s, {spread}")
+
+    for group in (1, GROUP):
+        rounds = [asyncio.run(log_rates(folder, group)) for _ in range(options.rounds)]
+        ours, theirs, bare, *replays = zip(*rounds, strict=True)
+        show(f"appends, a sync for each {group}", ours, theirs)
+        show("  beside the bare disk", ours, bare)
+    show("replay", *replays)
 
 
 def reopen(folder, options):
@@ -152,7 +150,7 @@ def reopen(folder, options):
             small, large = map(median, taken.values())
             print(f"reopen: {small * 1e3:.2f} ms and {large * 1e3:.2f} ms, {large / small:.2f}x")
 
-    with workspace(folder) as place:
+    with workspace(folder, options) as place:
         asyncio.run(measure(place.root))
 
 
@@ -166,14 +164,14 @@ def first_line_of(*command, cwd=None):
 
 
 @contextmanager
-def workspace(folder):
-    (script := folder / "model.py").write_text(SCRIPT)
+def workspace(folder, options):
+    (script := folder / "model.py").write_text(f"SECONDS = {options.seconds}{SCRIPT}")
     with first_line_of(sys.executable, "-m", "tests.mock_model", "--script", script) as url:
         yield furnished(folder / new_id(), url)
 
 
 async def stream_all(client, count):
-    """Each reply takes five seconds, and is made of its own Session's word."""
+    """Each reply is made of its own Session's word."""
     sessions = [(await client.create_session()).session_id for _ in range(count)]
     spans, lags, descriptors = [], [], [0]
 
@@ -202,7 +200,7 @@ async def stream_all(client, count):
     print(
         f"{count} Sessions, {together} streaming at once, no gap and no duplicate in {len(lags):,} events:"
         f" {time.perf_counter() - start:.1f} s; from an event to its reader {median(lags) * 1e3:.0f} ms,"
-        f" 99% within {lags[len(lags) * 99 // 100] * 1e3:.0f} ms; {max(descriptors)} descriptors"
+        f" 99% within {lags[len(lags) * 99 // 100] * 1e3:.0f} ms; {max(descriptors)} descriptors here"
     )
 
 
@@ -211,7 +209,7 @@ def streams(folder, options):
         async with forge.LocalForgeClient(root) as client:
             await stream_all(client, options.sessions)
 
-    with workspace(folder) as place:
+    with workspace(folder, options) as place:
         asyncio.run(measure(place.root))
 
 
@@ -221,7 +219,7 @@ def served(folder, options):
             await stream_all(client, options.sessions)
 
     serve = (BIN / "forge", "serve", "--port", "0", "--json")
-    with workspace(folder) as place, first_line_of(*serve, cwd=place.root) as line:
+    with workspace(folder, options) as place, first_line_of(*serve, cwd=place.root) as line:
         asyncio.run(measure(json.loads(line)["url"]))
 
 
@@ -238,7 +236,7 @@ def turn(folder, options):
             plain, writing = (median(times) * 1e3 for times in taken.values())
             print(f"a Turn: {plain:.0f} ms, and {writing:.0f} ms with a command that changes a file")
 
-    with workspace(folder) as place:
+    with workspace(folder, options) as place:
         asyncio.run(measure(place.root))
 
 
@@ -265,6 +263,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--sessions", type=int, default=200)
+    parser.add_argument("--seconds", type=float, default=20, help="how long each streamed reply takes")
     options = parser.parse_args()
     # The usual limit, which the server inherits.
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
