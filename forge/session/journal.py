@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import random
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,7 @@ SNAPSHOT_EVERY = 5000
 QUICK_SECONDS = 0.02
 _BULKY = ("instructions", "input", "message", "arguments", "content", "structured", "images", "output")
 _OPENING = b'{"protocol":"forge.event","version":{"major":%d,"minor":%d},' % (CURRENT.major, CURRENT.minor)
-_ENVELOPE = _OPENING + b'"event_id":"%s","seq":%d,"occurred_at":"%s",%s,"payload":%s,"redaction":{"class":"%s"}}'
+_ENVELOPE = _OPENING + b'"event_id":"%020x","seq":%d,"occurred_at":"%s",%s,"payload":%s,"redaction":{"class":"%s"}}'
 _MARK = MARK.encode()
 # Threads of their own, so that slow work elsewhere never delays an acknowledgement.
 _writers = ThreadPoolExecutor(16, "forge-log")
@@ -58,6 +59,8 @@ class Journal:
         self._is_writing = self._is_scheduled = False
         self._committed = asyncio.Event()
         self._cause: str | None = None
+        # An event's id must be unique but need not be secret, so it is not worth a system call.
+        self._random_bits = random.Random().getrandbits
         self._delta_ids: dict[str, bytes] = {}
         self._stamp: tuple[datetime, datetime, bytes] | None = None
         self._is_disk_quick = True
@@ -158,7 +161,7 @@ class Journal:
             over = moment + timedelta(microseconds=1000 - moment.microsecond % 1000)
             stamp = self._stamp = moment, over, timestamp(moment).encode()
         redaction = b"redacted" if _MARK in body else b"public"
-        return _ENVELOPE % (new_id().encode(), self._appender.seq + 1, stamp[2], ids, body, redaction)
+        return _ENVELOPE % (self._random_bits(80), self._appender.seq + 1, stamp[2], ids, body, redaction)
 
     def _stage(self, line: bytes) -> None:
         self._appender.stage(line)

@@ -84,7 +84,9 @@ class EventStore:
 
 def parse_line(line: bytes) -> Event:
     try:
-        if (event := Event.model_validate_json(line)).version.major == MAJOR:
+        # Not model_validate_json, whose wrapper takes a tenth of a replay's time.
+        event: Event = Event.__pydantic_validator__.validate_json(line)
+        if event.version.major == MAJOR:
             return event
     except ValueError:
         pass  # The slower way below takes lone surrogates too, and says what is wrong.
