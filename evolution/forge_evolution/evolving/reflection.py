@@ -30,7 +30,7 @@ _MOST_QUOTED = 4000
 _FRONT_MATTER = re.compile(r"---\r?\n.*?\n---\r?\n", re.DOTALL)
 _KEEP_VARIABLES = """
 
-The instructions are a template. Keep each of its placeholders, such as {{ name }}, exactly as it is, and add none."""
+The instructions are a template. Keep each placeholder in braces exactly as it is, and add none."""
 
 Texts = dict[str, str]
 """The parts of a version that may be rewritten, by name."""
