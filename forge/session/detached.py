@@ -32,11 +32,11 @@ class DetachedForgeClient(LocalForgeClient):
     def __init__(self, root: str | os.PathLike[str] = ".") -> None:
         super().__init__(root)
         self._host: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
-        self._talking = asyncio.Lock()
+        self._starting, self._reading = asyncio.Lock(), asyncio.Lock()
 
     async def start_host(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """Calling it early lets the host load while a person types."""
-        if self._host is None or self._host[0].at_eof():
+        if self._host is None or self._host[0].at_eof() or self._host[1].is_closing():
             self._hang_up()
             ours, theirs = socket.socketpair()
             with theirs:
@@ -53,17 +53,8 @@ class DetachedForgeClient(LocalForgeClient):
             return await super().execute(command)
         if receipt := await doorway.forward(self.home.folder(command.session_id), command):
             return receipt
-        async with self._talking:
-            reader, writer = await self.start_host()
-            line = b""
-            try:
-                with suppress(OSError):
-                    writer.write(command.to_bytes() + b"\n")
-                    line = await reader.readline()
-            finally:
-                if not line:  # or its answer would be taken for the next command's
-                    self._hang_up()
-        if receipt := doorway.read_reply(line):
+        # An answer is read even if its caller has left, or it would be taken for the next command's.
+        if receipt := doorway.read_reply(await asyncio.shield(self._exchange(command))):
             return receipt
         hint = "Send the command again with the same id."
         raise ForgeError(Code.WORKER_LOST, "The process that runs Turns ended unexpectedly.", hint=hint, retryable=True)
@@ -71,6 +62,17 @@ class DetachedForgeClient(LocalForgeClient):
     async def close(self) -> None:
         self._hang_up()
         await super().close()
+
+    async def _exchange(self, command: Command) -> bytes:
+        """Many commands may be under way. The host answers in their order, and the lock is taken in that order."""
+        async with self._starting:
+            reader, writer = await self.start_host()
+        writer.write(command.to_bytes() + b"\n")
+        async with self._reading:
+            with suppress(OSError):
+                return await reader.readline()
+            writer.close()
+            return b""
 
     def _hang_up(self) -> None:
         if self._host:
@@ -88,9 +90,18 @@ async def _serve(root: str) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=os.dup(0)), limit=MAX_COMMAND_BYTES)
     async with LocalForgeClient(root) as client:
-        with suppress(OSError):
-            while (line := await reader.readline()).endswith(b"\n"):
-                writer.write(await doorway.reply_to(line, client.execute))
+
+        async def answer(line: bytes, earlier: asyncio.Task[None] | None) -> None:
+            reply = await doorway.reply_to(line, client.execute)
+            if earlier:
+                await earlier
+            writer.write(reply)
+
+        last = None
+        async with asyncio.TaskGroup() as answering:
+            with suppress(OSError):
+                while (line := await reader.readline()).endswith(b"\n"):
+                    last = answering.create_task(answer(line, last))
         writer.close()
         await client.wait_idle()
 

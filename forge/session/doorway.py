@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from forge.protocol.errors import ForgeError
+from forge.protocol.errors import ForgeError, as_error
 from forge.protocol.session_commands import MAX_COMMAND_BYTES, Command, Receipt
 from forge.session.decisions import parse_command
 from forge.session.folder import SessionFolder
@@ -83,8 +83,8 @@ async def reply_to(line: bytes, handle: Handler) -> bytes:
     try:
         receipt = await handle(parse_command(json.loads(line)))
         reply = {"receipt": receipt and receipt.to_json()}
-    except ForgeError as error:
-        reply = {"error": error.to_json()}
+    except Exception as error:
+        reply = {"error": as_error(error).to_json()}
     return json.dumps(reply).encode() + b"\n"
 
 

@@ -14,6 +14,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import traceback
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ import psutil
 from forge import Workspace
 from forge.session.home import Adapters, Home
 from tests.benchmarks.timing import mock_server
-from tests.faults.workload import Workload
+from tests.faults.workload import Workload, load_everything
 from tests.project import GOOD, Project
 
 LANES = 3
@@ -49,8 +50,6 @@ class Run:
             work()
             status = 0
         except BaseException:
-            import traceback
-
             traceback.print_exc()
         finally:
             os._exit(status)
@@ -136,6 +135,10 @@ class Run:
         """Every command works again, the store verifies, and nothing that was acknowledged is gone."""
 
         def check():
+            # A restore that met a full disk is named by `forge verify` until its cure is followed.
+            if unfinished := (history := Workspace(self.project.root)).history().degraded:
+                assert unfinished.cure in " ".join(self.project.api().verify().problems)
+                history.restore(unfinished.revision)
             self.workload().each_once()
             assert (audit := self.project.api().verify()).ok, audit.problems
             assert not (lost := self.lost(self.project.root)), lost
@@ -154,6 +157,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, mock_server() as url:
         # Where killed processes leave their scratch folders.
         os.environ["TMPDIR"] = tempfile.tempdir = scratch
+        load_everything()
         run = Run(Path(scratch), url, asked.seed)
         try:
             run.check()

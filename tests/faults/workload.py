@@ -6,17 +6,43 @@ import random
 import traceback
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
+from pkgutil import walk_packages
 
-import forge_evolution.running.engine  # noqa: F401  (loaded once, before the forks)
 from forge import Adapters, ForgeError, LocalForgeClient, Workspace
 from forge.protocol.errors import as_error
 from forge.protocol.events import new_id
+from forge.protocol.records import Record, Settings
+from forge.session.redaction import Redactor
+from forge.tools.catalogue import session_tools, workspace_tools
 from forge_evolution.lifecycle import PROMOTABLE, Stage
 from tests.project import GOOD
 
 REFUSALS = ("conflict", "validation", "permission_denied")
 COMMANDS = ("create", "evaluate", "promote", "rollback", "observe", "checkpoint", "restore", "turn", "gc")
 WEIGHTS = (3, 4, 4, 2, 1, 2, 1, 2, 0.2)
+
+
+def load_everything():
+    """Before the forks, or each short life would be spent on imports and schemas."""
+    for package in ("protocol", "store", "workspace", "providers", "tools", "session"):
+        for module in walk_packages(import_module(f"forge.{package}").__path__, f"forge.{package}."):
+            import_module(module.name)
+    for name in (
+        "forge.environment",
+        "forge_evolution.running.engine",
+        "regex",
+        "httpcore2",
+        "anyio._backends._asyncio",
+    ):
+        import_module(name)
+    models = [Record, Settings]
+    for model in models:
+        models += model.__subclasses__()
+        model.model_rebuild()
+    for tool in (*workspace_tools(), *session_tools()):
+        tool.schema()
+    Redactor().settled("")
 
 
 class Workload:

@@ -47,6 +47,7 @@ export class Transcript {
         return payload.by_agent && payload.changed && turn.changes++;
       case "workspace.restored":
         turn.blocked = Object.entries(payload.blocked);
+        if (payload.overwritten?.length) note(`The undo also took back later edits to ${payload.overwritten.join(", ")}. They are in revision ${payload.previous.slice(0, 12)}.`);
         return payload.undone_call ? note("One call's changes were undone.") : (turn.isUndone = !turn.blocked.length);
       default:
         // A kind from a newer Forge is skipped.
