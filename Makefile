@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests spend much of their time waiting for processes and disks.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(os.process_cpu_count() + 1)')
 SYNC := $(BIN)/uv sync --quiet --frozen --inexact --compile-bytecode
 TOO_OLD := Forge needs Python 3.15 or newer, and $(PYTHON) is %s. Name another, as in: make demo PYTHON=python3.15
 
@@ -26,7 +28,7 @@ demo: .venv/runnable
 # Tests start hundreds of processes, each of which would compile Forge anew where Python may not write bytecode.
 test: install
 	$(BIN)/python -m compileall -q forge evolution/forge_evolution
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal
 
 reference: install
 	$(BIN)/python -m tests.docs.reference

@@ -40,7 +40,14 @@ def test_the_whole_loop_by_the_contract(project, tmp_path):
     assert project.json("rollback", "triage", "--reason", "Second thoughts")["content_hash"] == first
     events = [json.loads(line) for line in project.forge("log", "--json").stdout.splitlines()]
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
-    audit = {"ok": True, "events": len(events), "head": events[-1]["hash"], "revisions": 0, "problems": []}
+    audit = {
+        "ok": True,
+        "events": len(events),
+        "head": events[-1]["hash"],
+        "revisions": 0,
+        "sessions": 0,
+        "problems": [],
+    }
     assert project.json("verify") == audit
 
 

@@ -10,7 +10,6 @@ import pytest
 from forge.protocol.conversation import Message
 from forge.protocol.provider import ProviderConfig
 from forge.workers.provider import open_chat
-from tests.evolution.test_runners import each_sandbox, sandboxes  # noqa: F401
 from tests.mock_model import MockModel
 from tests.providers.chatting import HELLO, WEATHER, Heard, closing, failure_of, until
 from tests.refusals import refused
