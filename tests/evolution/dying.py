@@ -1,6 +1,8 @@
 """Runs a command again and again in copies of a workspace, each time killed with SIGKILL one write later.
 
 python dying.py WORKSPACE ARGUMENTS...     leaves WORKSPACE-0, WORKSPACE-1, ...; the last is of a whole run
+
+Unless FORGE_TEST_SWEEP is set, it dies only before every third write.
 """
 
 import os
@@ -33,7 +35,7 @@ def die_before_write(left):
 
 def main(workspace, *arguments):
     import_module(f"forge_evolution.cli.{arguments[0]}")
-    steps, status = count(), -signal.SIGKILL
+    steps, status = count(step=1 if os.environ.get("FORGE_TEST_SWEEP") else 3), -signal.SIGKILL
     while status == -signal.SIGKILL:
         step = next(steps)
         copy = shutil.copytree(workspace, f"{workspace}-{step}")

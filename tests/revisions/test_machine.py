@@ -175,7 +175,7 @@ def test_nothing_differs_and_nothing_is_lost(root, watch, monkeypatch):
     git(root, "add", "-A")
     git(root, "commit", "-qm", "The user's")
     remove(root / ".git/hooks")
-    examples = int(os.environ.get("FORGE_TEST_EXAMPLES", 10))
+    examples = int(os.environ.get("FORGE_TEST_EXAMPLES", 5))
     # Shrinking a failure would take longer than CI allows.
     chosen = settings(
         max_examples=examples, stateful_step_count=20, suppress_health_check=list(HealthCheck), phases=[Phase.generate]

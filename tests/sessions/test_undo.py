@@ -80,6 +80,7 @@ async def test_recovery_gives_the_agent_only_what_an_unsaved_call_could_have_cha
     model.answer = steps(shell("touch made"), calls("request_user_input", **QUESTION), "Done.")
     async with ForgeAgent(place.root, answer=lambda _: {"colour": "red"}) as agent:
         last, *_ = [event async for event in agent.stream("go") if event.kind == lost_after]
+        await agent.client.wait_idle()
         folder = agent.client.home.folder(agent.session_id)
         (folder.path / "snapshot").unlink()
         os.truncate(folder.log.path, folder.log.position(last.seq).offset)
