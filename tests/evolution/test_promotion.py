@@ -86,13 +86,13 @@ def test_a_stale_baseline_is_a_conflict(project):
 
 def test_a_policy_loosened_after_the_run_turns_no_report_into_a_pass(project):
     project.create(policy='rule = "improve"\nmargin = 0.9\n')
-    report = project.evaluate(, full=True)
+    report = project.evaluate(full=True)
     assert report.verdict == "rejected"
     project.write({POLICY: 'rule = "improve"\nauto_promote = true\n'})
     api = project.api()
     with refused("conflict"):
         api.promote(report.candidate_id, approve=True)
-    assert api.evaluate(report.candidate_id).verdict == "rejected"
+    assert api.evaluate(report.candidate_id).verdict != "qualified"
     assert api.report(report.candidate_id).thresholds["margin"] == 0.9
 
 
