@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -36,14 +37,15 @@ class Audit(Record):
     sessions: int = 0
 
 
-def log(context: Context, target: str | None = None) -> Iterator[dict[str, Any]]:
-    """Every event from the first, with its hashes. Stops with an error at a damaged one."""
+def log(context: Context, target: str | None = None, limit: int | None = None) -> Iterator[dict[str, Any]]:
+    """Every event from the first, or the last `limit`, with its hashes. Stops with an error at a damaged one."""
     context.require(Capability.READ)
     ledger = Ledger(context.store)
     name = ledger.target(target).name if target else None
-    for event in map(json.loads, ledger.events.lines()):
-        if name in (None, event["payload"].get("target")):
-            yield event
+    lines = ledger.events.lines()
+    if name:
+        lines = (line for line in lines if json.loads(line)["payload"].get("target") == name)
+    yield from map(json.loads, deque(lines, limit) if limit else lines)
 
 
 def verify(context: Context, anchor: str | None = None) -> Audit:

@@ -62,7 +62,8 @@ class EventStore:
     def _verified(self) -> Iterator[tuple[int, bytes, list[bytes]]]:
         last = Head(0, chain.GENESIS)
         for first in range(1, self.head.seq + 1, SEGMENT_EVENTS):
-            segment = self._segment(path := segment_path(first))
+            path = segment_path(first)
+            segment = self._unwritten.get(path) or self._tree.read_unchecked(path) or b""
             lines = list(chain.verified(BytesIO(segment), path, last.hash, first))
             if len(lines) < min(SEGMENT_EVENTS, self.head.seq - first + 1):
                 raise chain.broken(path, first + len(lines), "is missing")

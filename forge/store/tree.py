@@ -1,6 +1,7 @@
 """A git tree addressed by path, with edits that cost only the folders they touch."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import pygit2
@@ -38,6 +39,16 @@ class Tree:
             return None
         with storage_errors(f"read {self._place}{path} in the store"):
             return self.store.git[entry.oid].peel(pygit2.Blob).data
+
+    def read_unchecked(self, path: str) -> bytes | None:
+        """For a caller that checks a stronger hash itself. Git's own check is four fifths of the cost of a read."""
+        if entry := self.entry(path):
+            for backend in self.store.git.odb.backends:
+                with suppress(pygit2.GitError, OSError, KeyError, ValueError):
+                    if backend.exists(entry.oid):
+                        return backend.read(entry.oid)[1]
+        # It is damaged, or has just been packed.
+        return self.read(path)
 
     def names(self, path: str = "") -> list[str]:
         folder = self._folder(path)

@@ -1,6 +1,5 @@
 """`forge log`"""
 
-from collections import deque
 from typing import Annotated
 
 import typer
@@ -22,8 +21,7 @@ def log(
     json: Json = False,
 ) -> None:
     """Show the ledger's events, oldest first."""
-    events = audit.log(Context(), target)
-    for event in deque(events, limit) if limit else events:
+    for event in audit.log(Context(), target, limit):
         if json:
             emit(event)
         else:
