@@ -126,10 +126,15 @@ def verify_evidence(ledger: Ledger, target: str, content: str, candidate_id: str
     if candidate_id:
         keys[CANDIDATES] = candidate_id
     # Parsing is most of the cost of a replay, so lines are first chosen by their bytes.
-    marks = [content, candidate_id or content, *(f'"kind":"{kind}"' for kind in TARGET_KINDS)]
+    names = {content.encode(), (candidate_id or content).encode()}
+    of_a_target = re.compile(f'"kind":"(?:{"|".join(map(re.escape, TARGET_KINDS))})"'.encode())
+
+    def is_relevant(text: bytes) -> object:
+        return any(name in text for name in names) or of_a_target.search(text)
+
     replayed = SnapshotStore(Tree(ledger.store))
     try:
-        for seq, line in ledger.events.containing([mark.encode() for mark in marks]):
+        for seq, line in ledger.events.matching(is_relevant):
             with _blaming(event := parse_line(line), seq):
                 replayed.apply(event, [p for p, key in keys.items() if p.key(event) == key])
         for projection, key in keys.items():

@@ -1,7 +1,7 @@
 """A hash-chained log kept in a git tree, in segments so that a write costs the same at any length."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from io import BytesIO
 from typing import NamedTuple
 
@@ -53,11 +53,11 @@ class EventStore:
         """Every stored line from the first, verified."""
         return (line for _, _, lines in self._verified() for line in lines)
 
-    def containing(self, marks: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
-        """Verifies every line, and yields those that hold any of `marks`, each with its number."""
+    def matching(self, search: Callable[[bytes], object]) -> Iterator[tuple[int, bytes]]:
+        """Verifies every line, and yields with its number each in which `search` finds something."""
         for first, segment, lines in self._verified():
-            if found := [mark for mark in marks if mark in segment]:
-                yield from ((seq, line) for seq, line in enumerate(lines, first) if any(map(line.__contains__, found)))
+            if search(segment):
+                yield from ((seq, line) for seq, line in enumerate(lines, first) if search(line))
 
     def _verified(self) -> Iterator[tuple[int, bytes, list[bytes]]]:
         last = Head(0, chain.GENESIS)

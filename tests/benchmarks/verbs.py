@@ -1,4 +1,4 @@
-"""Each verb through the command line and through Python, on a new ledger and on one of many Candidates.
+"""The verbs through the command line, Python, HTTP and MCP, on a new ledger and on one of many Candidates.
 
 python -m tests.benchmarks.verbs [--candidates 10000] [--keep FOLDER]
 
@@ -6,6 +6,8 @@ The floor is a Python that only imports the libraries which every such command n
 """
 
 import argparse
+import asyncio
+import json
 import shutil
 import sys
 import tempfile
@@ -17,7 +19,7 @@ from statistics import median
 import httpx2
 import pygit2
 
-from forge import Workspace
+from forge import ForgeAgent, ForgeEnvironment, RemoteForgeClient, Workspace
 from forge.protocol.events import new_id
 from forge.protocol.files import File
 from forge.workspace.sources import working_files
@@ -25,11 +27,12 @@ from forge_evolution.candidates import freeze
 from forge_evolution.context import Capability
 from forge_evolution.judge import Judge
 from tests.benchmarks.timing import cost_of, mock_server
-from tests.project import BIN, GOOD, Project
+from tests.project import GOOD, Project, git
+from tests.tools.over_mcp import connected
 from tests.web.serving import Server
 
-FLOOR = "import pygit2, typer, pydantic\nclass Model(pydantic.BaseModel): name: str"
-ROUNDS = 7
+FLOOR = "import gc; gc.disable(); import pygit2, typer, pydantic\nclass Model(pydantic.BaseModel): name: str"
+READ = ("Read", {"file_path": "prompts/triage.md"})
 
 
 def grow(project, count):
@@ -44,31 +47,70 @@ def grow(project, count):
     pygit2.settings.enable_fsync_gitdir(True)
 
 
+def commands(project):
+    return lambda *words: lambda: project.forge(*words)
+
+
+def edit(project):
+    project.write({"prompts/triage.md": f"{new_id()} {GOOD}"})
+
+
 def by_command(project):
-    def forge(*words):
-        return lambda: cost_of([BIN / "forge", *words], project.root)
-
-    def edit():
-        project.write({"prompts/triage.md": f"{new_id()} {GOOD}"})
-
-    edit()
+    forge = commands(project)
+    edit(project)
     yield "candidate create", forge("candidate", "create", "triage", "--goal", "a change")
     candidate = project.api().candidate().id
     yield "eval run", forge("eval", "run", "--no-cache")
+    yield "eval show", forge("eval", "show")
     yield "status", forge("status")
     yield "candidate show", forge("candidate", "show")
+    yield "candidate diff", forge("candidate", "diff")
     yield "candidate list", forge("candidate", "list", "--limit", 20)
-    yield "promote", forge("promote", candidate, "--approve")
+    yield "approve", forge("approve", candidate)
+    yield "promote", forge("promote", candidate)
     yield "observe", forge("observe", "triage")
     yield "rollback", forge("rollback", "triage", "--reason", "a test")
+    yield "export", forge("export", "triage", project.root.with_name(new_id()))
+    yield "deny", forge("deny", project.qualified(f"{new_id()} {GOOD}"))
+    yield "candidate archive", forge("candidate", "archive")
     yield "log", forge("log", "--limit", 20)
     yield "checkpoint", forge("checkpoint")
-    yield "run", forge("run", "say something", "--json")
+    edit(project)
+    for verb in ("history", "diff", "undo"):
+        yield verb, forge(verb)
+    yield "restore", forge("restore", "latest")
+    yield "tool call", forge("tool", "call", READ[0], json.dumps(READ[1]))
+    yield "policy check", forge("policy", "check", "git push")
+    yield "run", forge("run", "say something")
+    for verb in ("list", "show", "events", "close"):
+        yield f"session {verb}", forge("session", verb)
+    yield "doctor", forge("doctor")
+
+
+def once(project):
+    """Those that change what the others would cost, or that cannot be repeated."""
+    forge, remote = commands(project), project.root.with_suffix(".git")
+    yield "verify", forge("verify")
+    yield "gc", forge("gc")
+    git(remote.parent, "init", "-q", "--bare", remote)
+    git(project.root, "remote", "add", "origin", remote)
+    project.commit()
+    git(project.root, "push", "-q", "origin", "main")
+    yield "push, the first", forge("push")
+    edit(project)
+    yield "gate", forge("gate", "--base", "HEAD")
+    project.commit()
+    yield "release", forge("release")
+    yield "push", forge("push")
+    git(remote.parent, "clone", "-q", remote, clone := project.root.with_suffix(".clone"))
+    yield "pull, the first", commands(Project(clone))("pull")
+    project.api().promote(project.api().candidate().id, approve=True)
+    yield "pull", commands(Project(clone))("pull")
 
 
 def by_python(project):
     api = project.api()
-    project.write({"prompts/triage.md": f"{new_id()} {GOOD}"})
+    edit(project)
     yield "candidate create", lambda: api.create_candidate("triage", "a change")
     candidate = api.candidate().id
     yield "eval run", api.evaluate
@@ -78,6 +120,14 @@ def by_python(project):
     yield "observe", lambda: api.observe("triage")
     yield "rollback", lambda: api.rollback("triage", "a test")
     yield "checkpoint", Workspace(project.root).checkpoint
+    with ForgeEnvironment(project.root).runtime() as runtime:
+        for _ in range(3):
+            yield "tool call", lambda: runtime.call_tool(*READ)
+    with asyncio.Runner() as loop:
+        agent = ForgeAgent(project.root)
+        for _ in range(3):
+            yield "run", lambda: loop.run(agent.run("say something"))
+        loop.run(agent.client.close())
 
 
 def by_http(project):
@@ -88,11 +138,24 @@ def by_http(project):
         get("releases/targets")()
         for name, route in (("status", "targets"), ("candidate list", "candidates"), ("log", "log")):
             yield name, get(f"releases/{route}")
+        yield "session list", get("sessions")
+        with asyncio.Runner() as loop:
+            agent = ForgeAgent(RemoteForgeClient(server.url))
+            for _ in range(3):
+                yield "run", lambda: loop.run(agent.run("say something"))
+            loop.run(agent.client.close())
+
+
+def by_mcp(project):
+    with connected(project.root) as (portal, client):
+        for _ in range(3):
+            yield "tool call", lambda: portal.call(client.call_tool, *READ)
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--candidates", type=int, default=10_000)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--keep", type=Path, help="Where the long ledger is made once, and copied from.")
     asked = parser.parse_args()
     seconds = defaultdict(list)
@@ -105,17 +168,19 @@ def main():
         long, new = Project(Path(scratch, "long")), Project(Path(scratch, "new"), kept.url).create(**settings)
         for project in (long, new):
             project.edit(".pulsing/forge.toml", kept.url, url)
-        for _ in range(ROUNDS):
+
+        def take(way, steps):
+            for size, project in (("new", new), ("long", long)):
+                for verb, act in steps(project):
+                    start = time.perf_counter()
+                    act()
+                    seconds[verb, way, size].append(time.perf_counter() - start)
+
+        for _ in range(asked.rounds):
             seconds["floor"].append(cost_of([sys.executable, "-c", FLOOR]).seconds)
-            for way, steps in (("command", by_command), ("Python", by_python), ("HTTP", by_http)):
-                for size, project in (("new", new), ("long", long)):
-                    for verb, act in steps(project):
-                        start = time.perf_counter()
-                        act()
-                        seconds[verb, way, size].append(time.perf_counter() - start)
-        start = time.perf_counter()
-        assert long.api().verify().ok
-        print(f"verify, on the long ledger: {time.perf_counter() - start:.1f} s")
+            for way, steps in (("command", by_command), ("Python", by_python), ("HTTP", by_http), ("MCP", by_mcp)):
+                take(way, steps)
+        take("once", once)
     print(f"floor: {median(seconds.pop('floor')) * 1000:.0f} ms")
     for verb, way in dict.fromkeys(key[:2] for key in seconds):
         new, long = (median(seconds[verb, way, size]) * 1000 for size in ("new", "long"))
