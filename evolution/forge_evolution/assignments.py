@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from forge.protocol.files import File, Files, is_confined
+from forge.protocol.json_values import parse_json
+from forge.protocol.mistakes import mistake, quoted
 from forge_evolution.cases import CaseTable
-from forge_evolution.cases.problems import mistake, quoted
 from forge_evolution.cases.table import is_blank
-from forge_evolution.cases.values import parse_json
 from forge_evolution.running.settings import RunnerSettings
 
 FILES = "files"

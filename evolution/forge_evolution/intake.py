@@ -20,6 +20,7 @@ from forge.workspace.places import Place
 from forge_evolution import guards
 from forge_evolution.cases import Case, CaseTable, read_cases
 from forge_evolution.cases.columns import column_key
+from forge_evolution.cases.files import MAX_BYTES
 from forge_evolution.records import Histogram, Window
 
 FORMAT = 1
@@ -52,8 +53,10 @@ class ResultFile:
         name = str(path.relative_to(root) if path.is_relative_to(root) else path)
         if not path.is_file():
             raise ForgeError(Code.VALIDATION, f"{name} is not a file.", hint="Check the path.")
-        data = path.read_bytes()
-        if path.suffix.lower() in (".jsonl", ".ndjson") and not data.rstrip(b" \t").endswith((b"\n", b"\r", b"}")):
+        with path.open("rb") as opened:
+            data = opened.read(MAX_BYTES + 1)
+        has_lines = len(data) <= MAX_BYTES and path.suffix.lower() in (".jsonl", ".ndjson")
+        if has_lines and not data.rstrip(b" \t").endswith((b"\n", b"\r", b"}")):
             # An application is still writing the last line.
             data = data[: data.rfind(b"\n") + 1]
         self._version = version

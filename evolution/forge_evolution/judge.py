@@ -11,13 +11,13 @@ from forge.protocol.conversation import ToolSchema
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import require_format
 from forge.protocol.files import File, Files, content_hash, covers, is_confined, select
+from forge.protocol.mistakes import mistake
 from forge.protocol.provider import ProviderConfig
 from forge.workspace.config import Config
 from forge.workspace.provider_code import provider_code
 from forge.workspace.settings import parse_toml, validate
 from forge.workspace.sources import Source
 from forge_evolution.cases import Case, aliases, read_cases
-from forge_evolution.cases.problems import mistake
 from forge_evolution.policy import RELEASE_KEYS, Policy
 from forge_evolution.records import Pin, Proof
 from forge_evolution.scorers import Scoring

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import File, Files, select
+from forge.protocol.mistakes import mistake
 from forge.protocol.records import Record
 from forge.workspace.restore import follow
 from forge.workspace.settings import parse_toml
 from forge.workspace.sources import Source, working_files
 from forge_evolution.candidates import read_target
 from forge_evolution.cases import read_cases
-from forge_evolution.cases.problems import mistake
 from forge_evolution.context import Capability, Context
 from forge_evolution.judge import Judge, places, suite_file
 from forge_evolution.running.bench import Bench

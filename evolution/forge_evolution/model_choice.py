@@ -8,11 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.files import Files
+from forge.protocol.mistakes import mistake, quoted
 from forge.protocol.provider import REACHING, ProviderConfig
 from forge.protocol.records import Settings
 from forge.workspace.routing import Routing
 from forge.workspace.settings import parse_toml, validate
-from forge_evolution.cases.problems import mistake, quoted
 lazy from forge.providers.dialects import overlay
 
 _Share = Annotated[float, Field(ge=0, le=1)]

@@ -7,14 +7,14 @@ from typing import Any, Literal
 from pydantic import StrictBool, field_validator
 
 from forge.protocol.conversation import ToolSchema
+from forge.protocol.decoding import decode_data
 from forge.protocol.files import Files
+from forge.protocol.json_values import read_json
+from forge.protocol.mistakes import mistake, quoted
 from forge.protocol.records import Settings
 from forge.workspace.settings import validate
-from forge_evolution.cases.files import decode_text
-from forge_evolution.cases.problems import mistake, place, quoted
-from forge_evolution.cases.values import parse_json
 from forge_evolution.scorers.structure import compile_schema
-lazy from forge_evolution.cases.yaml_records import parse_yaml
+lazy from forge.protocol.yaml_values import parse_yaml
 
 MAX_TOOLS = 128
 MAX_BYTES = 2**20
@@ -66,13 +66,7 @@ def _entries(path: str, data: bytes) -> list[Any]:
     suffix = path.rpartition(".")[2].lower()
     if suffix not in ("json", "yaml", "yml") or len(data) > MAX_BYTES:
         raise mistake(path, "a file of tools is JSON or YAML, of up to 1 MB.", "Convert it, or leave it out.")
-    text = decode_text(data, path)
-    try:
-        value = parse_json(text) if suffix == "json" else parse_yaml(text, path)
-    except json.JSONDecodeError as error:
-        raise mistake(place(path, error.lineno), f"this is not JSON: {error.msg}.", "Correct it there.") from None
-    except ValueError as error:
-        raise mistake(path, f"{error}.", "Correct it.") from None
+    value = (read_json if suffix == "json" else parse_yaml)(decode_data(data, path), path)
     if isinstance(value, dict):
         value = value["tools"] if value.keys() == {"tools"} else [value]
     if not (isinstance(value, list) and value):

@@ -9,8 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-lazy import yaml
-
 from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.files import Files, content_hash
 from forge.protocol.session_commands import CreateSession
@@ -19,6 +17,7 @@ from forge.protocol.session_state import Pin
 from forge.session.home import Home
 from forge.workspace.config import CONFIG_FILE, Config
 from forge.workspace.layout import LEDGER_REF
+lazy from forge.protocol.yaml_values import Document
 lazy from forge.store.repository import Store
 lazy from forge.store.tree import Tree
 lazy from forge.workspace.feeds import StoreFeed
@@ -134,16 +133,17 @@ def _skills(target: str, files: Files, folder: Path) -> list[str]:
     """A line for each. The model reads a skill whole only when it needs it."""
     lines = []
     for path in sorted(path for path in files if posixpath.basename(path).casefold() == "skill.md"):
-        text = files[path].data.decode("utf-8-sig", "replace")
-        found = re.match(r"\s*---\s*\n(.*?)\n---", text, re.DOTALL)
+        data = files[path].data
+        text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), "replace"))
+        found = re.match(r"\s*+---[^\S\n]*+\n(.*?)\n---", text, re.DOTALL)
         header: Any = None
-        with suppress(yaml.YAMLError, RecursionError):
-            header = yaml.load(found[1][: 2**14], yaml.BaseLoader) if found else None
+        with suppress(ForgeError):
+            header = Document(found[1][: 2**14], path, typed=False).value() if found else None
         # People often leave a colon unquoted in a description, which is not YAML.
         header = (
             header if isinstance(header, dict) else dict(re.findall(r"(?m)^(\w+): *(.*)", found[1] if found else ""))
         )
-        fields = {key: " ".join(value.split()) for key, value in header.items() if isinstance(value, str)}
+        fields = {key.lower(): " ".join(value.split()) for key, value in header.items() if isinstance(value, str)}
         name = fields.get("name") or posixpath.basename(posixpath.dirname(path)) or target
         description = fields.get("description") or " ".join(text[found.end() if found else 0 :][:200].split())
         lines.append(f"- {name[:64]}: {description[:1024]} (file: {folder / path})")

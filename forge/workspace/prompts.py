@@ -1,19 +1,35 @@
 """Turns a prompt file and a case's columns into chat messages."""
 
-import json
 import re
 from collections.abc import Callable, Mapping
-from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Any
 
 import minijinja
-lazy import yaml
 
+from forge.protocol.decoding import decode_data, decode_text
 from forge.protocol.errors import Code, ForgeError, suggest
+from forge.protocol.json_values import read_json
+from forge.protocol.mistakes import mistake, pasted
+lazy from forge.protocol.yaml_values import Document
 
 # Template instructions per render: far above any real prompt, and spent in well under a second.
 FUEL = 5_000_000
+MAX_TEMPLATES = 1_000
+MAX_RENDERED = 64_000_000
+MAX_ALIASED = 16_000_000
+# The engine takes a frame of the stack for each link of a chain, and overflowing that ends the process.
+MAX_CHAIN = 500
+
+_STRING = r""""(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?"""
+_TAG = re.compile(
+    r"\{%[-+]?\s*raw\b.*?(?:endraw|\Z)|\{#.*?(?:#\}|\Z)"
+    rf"|\{{%((?:{_STRING}|(?!%\}}).)*+)|\{{\{{((?:{_STRING}|(?!\}}\}}).)*+)",
+    re.DOTALL,
+)
+_LINK = re.compile(rf"{_STRING}|([-+*/%~|.(\[<>=]|\b(?:not|and|or|if|is|in)\b)", re.DOTALL)
+_FUNCTIONS = ("range", "dict", "namespace")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 _CONVERSATION = 'A JSON or YAML prompt is a list of messages, such as [{"role": "user", "content": "{{ text }}"}].'
 
@@ -24,7 +40,7 @@ class Prompt:
     def __init__(self, path: str, read: Callable[[str], bytes | None]) -> None:
         self.path = path
         self._read = read
-        self._templates: list[str] = []
+        self._templates: dict[str, str] = {}
         self._environment = minijinja.Environment(
             loader=self._include,
             undefined_behavior="strict",
@@ -35,7 +51,7 @@ class Prompt:
         )
         self._messages = [
             (message, self._compile(message.get("content"), number))
-            for number, message in enumerate(_parse(path, self._text(path) or ""), 1)
+            for number, message in enumerate(_parse(path, read(path) or b""), 1)
         ]
 
     @property
@@ -44,51 +60,53 @@ class Prompt:
         return [message for message, _ in self._messages]
 
     def render(self, values: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return [{**message, "content": content(values)} for message, content in self._messages]
+        room = MAX_RENDERED
+
+        def fill(name: str) -> str:
+            nonlocal room
+            try:
+                text = self._environment.render_template(name, **values)
+            except minijinja.TemplateError as error:
+                raise self._explain(error, values) from None
+            if (room := room - len(text)) < 0:
+                raise mistake(name, f"the prompt comes to over {MAX_RENDERED:,} characters.", "Shorten it.")
+            return text
+
+        return [{**message, "content": content(fill)} for message, content in self._messages]
 
     def variables(self) -> set[str]:
         """The names that it uses, found without running it."""
         return {
             name
-            for template in self._templates
+            for template, source in self._templates.items()
             for name in self._environment.undeclared_variables_in_template(template)
+            if not (name in _FUNCTIONS and re.search(rf"\b{name}\s*\(", source))
         }
 
-    def _compile(self, content: Any, number: int, key: str = "") -> Callable[[Mapping[str, Any]], Any]:
+    def _compile(self, content: Any, number: int, key: str = "") -> Callable[[Callable[[str], str]], Any]:
         if isinstance(content, list):
             items = [self._compile(item, number, f"{key}.{index}") for index, item in enumerate(content)]
-            return lambda values: [item(values) for item in items]
+            return lambda fill: [item(fill) for item in items]
         if isinstance(content, dict):
             fields = {name: self._compile(item, number, f"{key}.{name}") for name, item in content.items()}
-            return lambda values: {name: field(values) for name, field in fields.items()}
-        if not isinstance(content, str) or "{" not in content:
+            return lambda fill: {name: field(fill) for name, field in fields.items()}
+        if not isinstance(content, str) or not re.search(r"\{[{%#]", content):
             return lambda _: content
         name = f"{self.path}, message {number}{key}" if is_conversation(self.path) else self.path
+        if len(self._templates) == MAX_TEMPLATES:
+            raise mistake(name, f"over {MAX_TEMPLATES:,} texts have template tags.", "Use fewer messages.")
         try:
-            self._environment.add_template(name, content)
-            self._templates.append(name)
+            self._environment.add_template(name, _shallow(content, name))
+            self._templates[name] = content
         except minijinja.TemplateError as error:
             raise self._explain(error, {}) from None
-
-        def render(values: Mapping[str, Any]) -> str:
-            try:
-                return self._environment.render_template(name, **values)
-            except minijinja.TemplateError as error:
-                raise self._explain(error, values) from None
-
-        return render
+        return lambda fill: fill(name)
 
     def _include(self, name: str) -> str | None:
-        beside = self._text((Path(self.path).parent / name).as_posix())
-        return self._text(name) if beside is None else beside
-
-    def _text(self, path: str) -> str | None:
-        data = self._read(path)
-        try:
-            # The last newline is the editor's, not the author's.
-            return None if data is None else TextIOWrapper(BytesIO(data), "utf-8-sig").read().removesuffix("\n")
-        except UnicodeDecodeError:
-            raise ForgeError(Code.VALIDATION, f"{path} is not UTF-8 text.", hint="Save it as UTF-8.") from None
+        for path in ((Path(self.path).parent / name).as_posix(), name):
+            if (data := self._read(path)) is not None:
+                return _shallow(_text(data, path), path)
+        return None
 
     def _explain(self, error: minijinja.TemplateError, values: Mapping[str, Any]) -> ForgeError:
         place = f"{error.name or self.path}, line {error.line}"
@@ -98,11 +116,8 @@ class Prompt:
         if error.kind == "OutOfFuel":
             return ForgeError(Code.DEADLINE_EXCEEDED, f"{place}: the template ran for over {FUEL:,} steps.")
         reason = error.detail or re.sub(r" \(in .*", "", error.message)
-        return ForgeError(
-            Code.VALIDATION,
-            f"{place}: {reason}.",
-            hint="To keep braces as text, wrap them in {% raw %}...{% endraw %}.",
-        )
+        cure = pasted(error.template_source or "", error.line or 0) if error.kind == "SyntaxError" else None
+        return mistake(place, f"{reason}.", cure or "To keep braces as text, wrap them in {% raw %}...{% endraw %}.")
 
 
 def load(path: str) -> Callable[[Mapping[str, Any]], list[dict[str, Any]]]:
@@ -115,12 +130,30 @@ def is_conversation(path: str) -> bool:
     return path.lower().endswith((".json", ".yaml", ".yml"))
 
 
-def _parse(path: str, text: str) -> list[dict[str, Any]]:
-    if not text.strip():
+def _text(data: bytes, path: str) -> str:
+    # The last newline is the editor's, not the author's.
+    return (decode_data if is_conversation(path) else decode_text)(data, path).removesuffix("\n")
+
+
+def _shallow(template: str, name: str) -> str:
+    tags = [statement or expression for statement, expression in _TAG.findall(template)]
+    branches = sum(bool(re.match(r"[-+]?\s*elif\b", tag)) for tag in tags)
+    links = (sum(map(bool, _LINK.findall(tag))) for tag in tags if len(tag) > MAX_CHAIN)
+    if max([branches, *links]) > MAX_CHAIN:
+        raise mistake(name, f"there are over {MAX_CHAIN} operators in one tag, or as many elif.", "Split them up.")
+    return template
+
+
+def _parse(path: str, data: bytes) -> list[dict[str, Any]]:
+    if not (text := _text(data, path)).strip():
         raise ForgeError(Code.VALIDATION, f"{path} is empty or missing.", hint="Write the prompt in it.")
     if not is_conversation(path):
         return [{"role": "user", "content": text}]
-    messages = _load_json(path, text) if path.lower().endswith(".json") else _load_yaml(path, text)
+    if path.lower().endswith(".json"):
+        messages = read_json(text, path)
+    else:
+        # Every scalar stays text, so that an example answer of `no` or `007` reaches the model as written.
+        messages = Document(text, path, typed=False, most_aliased=MAX_ALIASED).value()
     if not isinstance(messages, list) or not messages:
         raise ForgeError(Code.VALIDATION, f"{path} is not a list of messages.", hint=_CONVERSATION)
     for number, message in enumerate(messages, 1):
@@ -134,25 +167,7 @@ def _parse(path: str, text: str) -> list[dict[str, Any]]:
                 f"{path}, message {number}: it needs a role, and text as its content.",
                 hint=f"{_CONVERSATION} In YAML, quote text that starts with a brace.",
             )
+        # Some servers refuse "System", and others take it for a speaker of that name.
+        if (role := message["role"].strip().lower()) in _ROLES:
+            message["role"] = role
     return messages
-
-
-def _load_json(path: str, text: str) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise ForgeError(Code.VALIDATION, f"{path}, line {error.lineno}: {error.msg}.", hint=_CONVERSATION) from None
-
-
-def _load_yaml(path: str, text: str) -> Any:
-
-    try:
-        # Every scalar stays text, so that an example answer of `no` or `007` reaches the model as written.
-        return yaml.load(text, yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        raise ForgeError(
-            Code.VALIDATION,
-            f"{path}{f', line {mark.line + 1}' if mark else ''}: {getattr(error, 'problem', 'this is not YAML')}.",
-            hint="Quote text that starts with a brace or holds ': '.",
-        ) from None

@@ -5,18 +5,32 @@ import tomllib
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from forge.protocol.decoding import decode_exactly
 from forge.protocol.errors import Code, ForgeError
+from forge.protocol.json_values import MAX_DEPTH, TOO_DEEP
+from forge.protocol.mistakes import mistake, pasted
 
 
 def parse_toml[Model: BaseModel](model: type[Model], data: bytes, file: str) -> Model:
+    text = decode_exactly(data, file)
     try:
-        return validate(model, tomllib.loads(data.decode("utf-8-sig")), file)
-    except UnicodeDecodeError as error:
-        raise ForgeError(
-            Code.VALIDATION, f"{file}: byte {error.start} is not UTF-8.", hint="Save it as UTF-8."
-        ) from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ForgeError(Code.VALIDATION, f"{file}: {error}", hint="Correct the TOML at that place.") from None
+        fields = tomllib.loads(text)
+        _check_depth(fields, 0)
+    except tomllib.TOMLDecodeError as error:
+        raise mistake(file, str(error), pasted(text, error.lineno) or "Correct the TOML at that place.") from None
+    except RecursionError:
+        raise mistake(file, f"{TOO_DEEP}.", "Flatten them.") from None
+    except ValueError:
+        raise mistake(file, "a number has too many digits.", "Quote it if it is text.") from None
+    return validate(model, fields, file)
+
+
+def _check_depth(value: object, depth: int) -> None:
+    if isinstance(value, dict | list):
+        if depth >= MAX_DEPTH:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, depth + 1)
 
 
 def validate[Model: BaseModel](model: type[Model], value: object, place: str) -> Model:

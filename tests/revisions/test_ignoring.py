@@ -35,6 +35,8 @@ SEGMENTS = [
     "[",
     # Not `a**`: before a slash, git 2.39 lets that cross folders, against its own manual.
     "*a**",
+    "*.*?*",
+    "**/d/**",
     "\\[a]",
     "[z-a]",
 ]
@@ -76,6 +78,19 @@ def test_random_rules_ignore_what_git_ignores(compare, excluded, top, below):
 def test_the_usual_idioms_ignore_what_git_ignores(compare):
     for top in ["*\n!*/\n!*.o", "/*\n!/d\n/d/*\n!/d/e", "d/**\n!d/e/\n!d/e/a", "d\n!d/a", "\ufeffa\r\n*.o\r\n", "**/"]:
         compare({".gitignore": top, "d/.gitignore": "!b.o"})
+
+
+def test_a_file_in_utf_16_holds_rules_for_forge_and_none_for_git(root, either, compare):
+    compare({".gitignore": "a\r\n*.o\r\n".encode("utf-16")})
+    write(root, {".forgeignore": "*.o\r\nà\r\n".encode("utf-16")})
+    assert saved_paths(either) & {"a", "b.o", "à"} == {"a"}
+
+
+def test_many_stars_do_not_stall_a_checkpoint(root, workspace):
+    rules = ["*a" * 30 + "*b", "**/a/" * 20 + "b", " " * 500_000 + "x"]
+    kept, ignored = ["a" * 200, "a/" * 60 + "c"], ["a" * 200 + "b", "a/" * 60 + "b"]
+    write(root, {".forgeignore": "\n".join(rules), **dict.fromkeys(kept + ignored, "")})
+    assert saved_paths(workspace) == {".forgeignore", *kept}
 
 
 def test_forgeignore_outranks_git_either_way(root, workspace):

@@ -30,6 +30,8 @@ EQUALS = {"type": "equals", "value": "a"}
         ([{"type": "regex", "value": ""}], "matches everything"),
         ([{"type": "regex", "value": "("}], "not a regular expression"),
         ([{"type": "regex", "value": "(a{1000}){1000}"}], "counted repeats"),
+        ([{"type": "regex", "value": "(?x)(a{1 000}) # many\n {1000}"}], "counted repeats"),
+        ([{"type": "regex", "value": "(a{1000})(?#many)(?i){1000}"}], "counted repeats"),
         ([{"type": "json", "schema": {"type": "text"}}], "not a usable JSON Schema: at /type"),
         ([{"type": "json", "schema": {"pattern": "(?=a)"}}], "may not look around"),
         ([{"type": "edit_distance", "value": "a", "max_distance": 1, "threshold": 1}], "not both"),

@@ -38,6 +38,22 @@ async def test_a_session_keeps_the_released_skill_that_it_began_with(project, mo
 
 
 @in_loop
+async def test_a_skill_is_listed_however_it_was_saved(project, model):
+    text = "---\nName: {}\nDescription: Sorts cafés\n---\nSort.\n"
+    saved = {
+        "windows": text.format("windows").replace("\n", "\r\n").encode("utf-16"),
+        "mac": text.format("mac").replace("\n", "\r"),
+        "blank": "---" + "\n" * 500_000 + "No header.",
+    }
+    files = {f"skills/{name}-folder/SKILL.md": data for name, data in saved.items()}
+    project.create(prompt=None, paths=["skills"], target='kind = "skill"', files=files)
+    async with LocalForgeClient(project.root) as client:
+        await turn(client, (await client.create_session()).session_id)
+    system = model.requests[-1].body["messages"][0]["content"]
+    assert "- windows: Sorts cafés (" in system and "- mac: Sorts cafés (" in system and "- blank-folder:" in system
+
+
+@in_loop
 async def test_only_a_prompt_without_variables_instructs_the_agent(project, model):
     rules = '[targets.rules]\npaths = ["AGENTS.md"]\nsuite = "suites/triage"\npolicy = ".pulsing/policies/triage.toml"'
     project.create(target=rules, files={"AGENTS.md": "Be brief."})

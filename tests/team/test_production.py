@@ -181,6 +181,15 @@ def test_a_files_rows_count_once_for_their_content(project):
         api.observe("triage", file="scores.csv", version=version)
 
 
+def test_a_file_may_have_no_rows_yet_and_a_huge_one_is_not_read(project):
+    project.create().release()
+    project.write({"scores.csv": "version,accuracy\r\n", "huge.jsonl": ""})
+    assert project.api().observe("triage", file="scores.csv").new_results == 0
+    os.truncate(project.root / "huge.jsonl", 2**40)
+    with pytest.raises(forge.ForgeError, match="larger than 256 MB"):
+        project.api().observe("triage", file="huge.jsonl")
+
+
 def test_a_stray_input_does_not_keep_a_guard_from_firing(project):
     version = project.create(policy=GUARD).release().content_hash
     inbox = project.api().workspace.inbox("triage")

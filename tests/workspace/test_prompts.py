@@ -41,11 +41,53 @@ def test_a_prompt_can_include_the_other_files_of_its_target():
         ("p.md", "{% if %}", ["p.md, line 1", "raw"]),
         ("p.md", " \n", ["p.md is empty"]),
         ("p.md", b"\xff\xfea\0", ["UTF-8"]),
-        ("p.json", '[{"role": "user",}]', ["p.json, line 1"]),
+        ("p.json", '[{"role": "user",}]', ["p.json line 1"]),
+        ("p.md", "hi".encode("utf-16-le"), ["p.md line 1", "UTF-16"]),
+        ("p.md", "{{ text | default(\u201ca\u201d) }} {{\xa0text }}", ["p.md, line 1", "curly quotes"]),
+        ("p.yaml", "- role: system\n  content: a\n  role: user\n  content: b", ["p.yaml line 3", "twice"]),
+        ("p.yaml", "- role:\xa0user\n  content: a", ["p.yaml line 2", "Line 1 has a no-break space"]),
+        ("p.json", '\n\n[{"role": "user", "content": "a", "content": "b"}]', ["p.json", "twice"]),
+        ("p.json", '\n\n[{"role": \u201cuser\u201d}]', ["p.json line 3", "curly quotes"]),
         ("p.json", '{"role": "user"}', ["list of messages"]),
-        ("p.yaml", "- role: user\n  content: {{ text }}", ["p.yaml", "uote text that starts with a brace"]),
+        ("p.yaml", "- role: user\n  content: {{ text }}", ["p.yaml line 2", "uote text that starts with '{'"]),
     ],
 )
 def test_a_mistake_is_named_with_its_place(path, text, words):
     with refused("validation", *words):
         render(path, text, text="x")
+
+
+def test_a_role_may_be_in_any_letter_case():
+    assert render("p.yaml", "- {role: System, content: a}") == [{"role": "system", "content": "a"}]
+
+
+def test_a_function_of_the_engine_is_no_variable_unless_it_is_used_as_one():
+    text = b"{% for n in range(3) %}{{ n }}{% endfor %} {{ namespace }}"
+    assert Prompt("p.md", {"p.md": text}.get).variables() == {"namespace"}
+
+
+ALIASES = "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+RUNAWAYS = {
+    "aliases": ("p.yaml", f"- role: user\n  a0: &a0 [x]\n{ALIASES}  content: *a12", "aliases grow"),
+    "deep YAML": ("p.yaml", "[" * 100 + "]" * 100, "64 deep"),
+    "deep JSON": ("p.json", "[" * 200_000 + "]" * 200_000, "64 deep"),
+    "digits": ("p.json", f"[{'1' * 5000}]", "too many digits"),
+    "operators": ("p.md", "{{ 1" + "+1" * 100_000 + " }}", "500 operators"),
+    "operators after a string": ("p.md", '{{ "}}"' + "|e" * 100_000 + " }}", "500 operators"),
+    "included operators": ("p.md", '{% include "deep.md" %}', "deep.md: there are over 500"),
+    "elif": ("p.md", "{% if x %}" + "{% elif x %}" * 50_000 + "{% endif %}", "elif"),
+    "templates": ("p.yaml", "- {role: user, content: '{{ x }}'}\n" * 1001, "1,000 texts"),
+    "output": ("p.yaml", "- {role: user, content: '{{ x }}'}\n" * 65, "64,000,000 characters"),
+}
+
+
+@pytest.mark.parametrize(("path", "text", "words"), RUNAWAYS.values(), ids=RUNAWAYS)
+def test_a_runaway_prompt_is_refused_with_the_limit(path, text, words):
+    with refused("validation", words):
+        render(path, text, {"deep.md": b"{{ " + b"not " * 100_000 + b"x }}"}, x="x" * 10**6)
+
+
+def test_a_prompt_just_within_the_limits_renders():
+    branches = "{% if x %}" + "{% elif x %}" * 499 + "{% elif " + "not " * 499 + "x %}a{% endif %}"
+    prose = "{% raw %}{{" + "(a.b) " * 1000 + "{% endraw %}{{ '" + "a.b " * 1000 + "' }}"
+    assert render("p.md", branches + prose, x=0)[0]["content"].startswith("a{{(a.b)")

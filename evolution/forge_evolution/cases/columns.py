@@ -2,7 +2,7 @@
 
 import re
 
-from forge_evolution.cases.problems import mistake, quoted
+from forge.protocol.mistakes import mistake, quoted
 
 ID = "id"
 MUST_PASS = "must_pass"

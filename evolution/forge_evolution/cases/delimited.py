@@ -8,8 +8,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from forge.protocol.errors import ForgeError
+from forge.protocol.mistakes import mistake, place, quoted
 from forge_evolution.cases.columns import RESERVED, Columns, column_key
-from forge_evolution.cases.problems import mistake, place, quoted
 from forge_evolution.cases.table import Row
 
 MAX_CELL = 16_000_000

@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 
-from forge_evolution.cases.problems import mistake, place, quoted
+from forge.protocol.json_values import decode_json
+from forge.protocol.mistakes import mistake, place, quoted
 from forge_evolution.cases.table import Row
-from forge_evolution.cases.values import decode_json
 
 _SPACE = re.compile(r"\s*")
 _LIST = re.compile(r"\s*\[\s*")

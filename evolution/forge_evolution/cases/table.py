@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from forge.protocol.errors import suggest
+from forge.protocol.mistakes import mistake, place, quoted
 from forge_evolution.cases.columns import ASSERT, ID, MUST_PASS, RESERVED, Columns, column_key
-from forge_evolution.cases.problems import mistake, place, quoted
 
 MAX_CASES = 1_000_000
 
@@ -65,7 +65,7 @@ def build_table(rows: Iterable[Row], file: str, with_ids: bool) -> CaseTable:
         must_pass = MUST_PASS in values and _flag(values.pop(MUST_PASS), where)
         assertions = values.pop(ASSERT, None)
         cases[case_id] = Case(case_id, where, values, must_pass, None if is_blank(assertions) else assertions)
-    if not cases:
+    if with_ids and not cases:
         raise mistake(file, "there are no cases.", "Add at least one: a row under the header, or an item in the list.")
     return CaseTable(file, tuple(name for name in columns.by_key.values() if name not in RESERVED), [*cases.values()])
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Protocol
 
+from forge.protocol.mistakes import mistake, quoted
 from forge.protocol.text import clipped
-from forge_evolution.cases.problems import mistake, quoted
 
 
 class Named(Protocol):

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from forge_evolution.cases.problems import mistake
+from forge.protocol.mistakes import mistake
 from forge_evolution.promptfoo.gaps import Findings, Untranslatable
 from forge_evolution.promptfoo.nunjucks import as_text
 from forge_evolution.promptfoo.prompts import Prompt, is_conversation

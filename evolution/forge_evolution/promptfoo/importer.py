@@ -9,11 +9,11 @@ from typing import Any
 import yaml
 
 from forge.protocol.files import File, Files
+from forge.protocol.mistakes import mistake
 from forge.protocol.text import counted
 from forge.workspace.config import CONFIG_FILE, Config
 from forge.workspace.settings import parse_toml, validate
 from forge_evolution.cases.columns import ASSERT, ID, RESERVED, Columns, column_key
-from forge_evolution.cases.problems import mistake
 from forge_evolution.context import Capability, Context
 from forge_evolution.drafts import Added, Draft, config_file, earlier_addition, install, name_after
 from forge_evolution.policy import recommend

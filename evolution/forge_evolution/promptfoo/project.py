@@ -1,7 +1,6 @@
 """A promptfoo project's files, read as data. Nothing here runs any of them."""
 
 import glob
-import json
 import os
 import re
 from pathlib import Path
@@ -10,10 +9,11 @@ from urllib.parse import unquote
 
 import yaml
 
+from forge.protocol.decoding import decode_exactly
+from forge.protocol.json_values import MAX_DEPTH, check_value, read_json
+from forge.protocol.mistakes import mistake, quoted
+from forge.protocol.yaml_values import parse_yaml
 from forge_evolution.cases.files import MAX_BYTES
-from forge_evolution.cases.problems import mistake, place, quoted
-from forge_evolution.cases.values import MAX_DEPTH, check_value, parse_json
-from forge_evolution.cases.yaml_records import parse_yaml
 
 SCHEME = "file://"
 YAML = (".yaml", ".yml")
@@ -102,10 +102,7 @@ class Project:
     def text(self, path: Path) -> str:
         if path.stat().st_size > MAX_BYTES:
             raise mistake(self.name(path), f"the file is larger than {MAX_BYTES // 2**20} MB.", "Split it.")
-        try:
-            return path.read_bytes().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise mistake(self.name(path), "the text is not UTF-8.", "Save the file as UTF-8.") from None
+        return decode_exactly(path.read_bytes(), self.name(path))
 
     def data(self, path: Path) -> Any:
         if path not in self._documents:
@@ -116,8 +113,8 @@ class Project:
         text, name = self.text(path), self.name(path)
         if path.suffix.lower() == ".jsonl":
             lines = enumerate(text.split("\n"), 1)
-            return [_json(line, name, number) for number, line in lines if line.strip()]
-        return _json(text, name, 1) if path.suffix.lower() == ".json" else parse_data(text, name)
+            return [read_json(line, name, number) for number, line in lines if line.strip()]
+        return read_json(text, name) if path.suffix.lower() == ".json" else parse_data(text, name)
 
     def load(self, value: Any, where: str) -> Any:
         """The value, or what its file holds if it names one."""
@@ -166,16 +163,6 @@ class Project:
             except LookupError, ValueError, TypeError:
                 raise mistake(where, f"the $ref {quoted(reference)} points at nothing.", "Correct it.") from None
         return value, file
-
-
-def _json(text: str, file: str, line: int) -> Any:
-    try:
-        return parse_json(text)
-    except json.JSONDecodeError as error:
-        where, cure = place(file, line + error.lineno - 1), "JSON has double quotes, and no comments or spare commas."
-        raise mistake(where, f"this is not valid JSON: {error.msg}.", cure) from None
-    except ValueError as error:
-        raise mistake(place(file, line), f"{error}.", "Correct it.") from None
 
 
 def _alternatives(pattern: str) -> list[str]:

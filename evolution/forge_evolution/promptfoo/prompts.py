@@ -10,8 +10,8 @@ from pydantic import Field
 
 from forge.protocol.errors import ForgeError
 from forge.protocol.files import File
+from forge.protocol.mistakes import mistake, quoted
 from forge.workspace.settings import validate
-from forge_evolution.cases.problems import mistake, quoted
 from forge_evolution.promptfoo.choice import choose
 from forge_evolution.promptfoo.gaps import Findings
 from forge_evolution.promptfoo.project import CODE, DATA, YAML, Project, is_reference, listed, parse_data

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from forge.protocol.mistakes import mistake
 from forge.protocol.provider import NO_TEMPERATURE, ProviderConfig
 from forge.workspace.settings import validate
-from forge_evolution.cases.problems import mistake
 from forge_evolution.promptfoo.choice import choose
 from forge_evolution.promptfoo.gaps import Findings, Untranslatable
 from forge_evolution.promptfoo.project import Project, listed, parse_data

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from forge.protocol.mistakes import mistake, place, quoted
 from forge_evolution.cases.delimited import MAX_CELL
-from forge_evolution.cases.problems import mistake, place, quoted
 
 # A cell that starts with any other word is text that the output must equal.
 _TYPES = """

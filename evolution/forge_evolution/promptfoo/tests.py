@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from forge.protocol.mistakes import mistake, quoted
 from forge.workspace.settings import validate
-from forge_evolution.cases.problems import mistake, quoted
 from forge_evolution.promptfoo.gaps import Findings
 from forge_evolution.promptfoo.project import CODE, DATA, YAML, Project, listed
 from forge_evolution.promptfoo.sheets import read_sheet

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from forge_evolution.cases.problems import mistake
+from forge.protocol.mistakes import mistake
 from forge_evolution.promptfoo.gaps import Findings, Untranslatable
 from forge_evolution.promptfoo.nunjucks import as_json, as_text
 from forge_evolution.promptfoo.project import CODE, SCHEME, YAML, Project, is_reference

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from forge.protocol.json_values import STANDARD, parse_json
 from forge.providers import Reply
 from forge.workers.worker import Answer
-from forge_evolution.cases.values import STANDARD, parse_json
 lazy from forge.providers.grant import Grant
 
 MAX_OUTPUT = 2**20

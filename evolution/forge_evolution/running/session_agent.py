@@ -4,11 +4,11 @@ from pathlib import Path
 
 from forge.protocol.errors import suggest
 from forge.protocol.files import Files
+from forge.protocol.mistakes import mistake, quoted
 from forge.providers import Models
 from forge.providers.grant import Grant
 from forge.session.pins import Version
 from forge.workers.worker import Answer
-from forge_evolution.cases.problems import mistake, quoted
 from forge_evolution.judge import Judge
 from forge_evolution.running.bench import Bench
 from forge_evolution.running.confined_session import UNATTENDED_TOOLS, ConfinedSession

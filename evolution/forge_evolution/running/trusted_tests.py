@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from forge.protocol.errors import ForgeError
 from forge.protocol.files import Files, covers
+from forge.protocol.mistakes import mistake, quoted
 from forge.sandbox import Completed
 from forge.sandbox.process import MAX_OUTPUT
 from forge.tools.disk import open_real, read_all
 from forge.workers.worker import Answer
-from forge_evolution.cases.problems import mistake, quoted
 from forge_evolution.judge import Judge
 from forge_evolution.running import junit
 from forge_evolution.running.access import declared_access

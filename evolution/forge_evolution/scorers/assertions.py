@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, model_validator
 
+from forge.protocol.json_values import parse_json
+from forge.protocol.mistakes import mistake, quoted
 from forge.protocol.records import Settings
 from forge.workspace.settings import validate
 from forge_evolution.cases import CaseTable
-from forge_evolution.cases.problems import mistake, quoted
-from forge_evolution.cases.values import parse_json
 from forge_evolution.scorers.check import Check
 from forge_evolution.scorers.scorer import Result, Share, Trial
 from forge_evolution.scorers.spec import ScorerSpec
-lazy from forge_evolution.cases.yaml_records import parse_yaml
+lazy from forge.protocol.yaml_values import parse_yaml
 
 _EXAMPLE = 'Write a list such as [{"type": "contains", "value": "refund"}].'
 

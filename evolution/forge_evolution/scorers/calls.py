@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from forge_evolution.cases.problems import quoted
+from forge.protocol.mistakes import quoted
 from forge_evolution.scorers.scorer import PASS, Comparison, Result, Trial, failure
 from forge_evolution.scorers.structure import as_json, difference
 

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from forge.protocol.mistakes import mistake, quoted
 from forge_evolution.cases import Case, CaseTable
-from forge_evolution.cases.problems import mistake, quoted
 from forge_evolution.cases.table import is_blank
 from forge_evolution.scorers.scorer import Comparison, Result, Scorer, Trial, Unscorable, failure
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from forge_evolution.cases.values import decode_json
+from forge.protocol.json_values import decode_json
 from forge_evolution.scorers.scorer import Unscorable
 
 MAX_REREAD = 20_000_000

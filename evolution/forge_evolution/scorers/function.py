@@ -5,8 +5,8 @@ from typing import Any, Self
 from pydantic import JsonValue, field_validator, model_validator
 
 from forge.protocol.errors import suggest
+from forge.protocol.mistakes import mistake, quoted
 from forge_evolution.cases.columns import ASSERT
-from forge_evolution.cases.problems import mistake, quoted
 from forge_evolution.scorers.scorer import Comparison, Result, Share, Trial
 from forge_evolution.scorers.verdict import read_verdict
 

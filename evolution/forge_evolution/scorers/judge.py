@@ -7,9 +7,9 @@ from pydantic import StringConstraints
 
 from forge.protocol.canonical import digest_of
 from forge.protocol.errors import Code, ForgeError
+from forge.protocol.json_values import STRICT
+from forge.protocol.mistakes import quoted
 from forge_evolution.cases import CaseTable
-from forge_evolution.cases.problems import quoted
-from forge_evolution.cases.values import STRICT
 from forge_evolution.scorers.embedded_json import objects_in
 from forge_evolution.scorers.scorer import Comparison, Result, Share, Trial, Unscorable
 from forge_evolution.scorers.verdict import read_verdict

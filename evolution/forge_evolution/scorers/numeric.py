@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeFloat
 
-from forge_evolution.cases.problems import quoted
+from forge.protocol.mistakes import quoted
 from forge_evolution.scorers.scorer import PASS, Comparison, Result, Trial, Unscorable, failure
 from forge_evolution.scorers.text import as_text
 

@@ -12,7 +12,8 @@ from forge_evolution.scorers.text import TextComparison, as_text
 MAX_SECONDS = 1.0
 MAX_UNROLLED = 100_000
 
-_PIECE = r"(?s)\\.|\[(?:\\.|[^\]\\])++\]|\{(\d+)(?:,\d*)?\}|."
+_LITERAL = r"\\.|\[(?:\\.|[^\]\\])++\]"
+_PIECE = rf"(?s){_LITERAL}|\{{(\d+)(?:,\d*)?\}}|."
 
 
 class Regex(TextComparison):
@@ -37,12 +38,18 @@ class Regex(TextComparison):
 def _compile(pattern: str, ignore_case: bool) -> regex.Pattern[str]:
     if not pattern:
         raise ValueError("an empty pattern matches everything")
-    if _unrolled_size(pattern) > MAX_UNROLLED:
+    if max(_unrolled_size(pattern), _unrolled_size(_without_filler(pattern))) > MAX_UNROLLED:
         raise ValueError(f"its counted repeats come to more than {MAX_UNROLLED:,} characters")
     try:
         return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
     except (regex.error, RecursionError, OverflowError, KeyError) as error:
         raise ValueError(f"it is not a regular expression: {error}") from None
+
+
+def _without_filler(pattern: str) -> str:
+    """Comments, flags and a verbose pattern's spaces may stand between a repeat and what it repeats."""
+    filler = r"\(\?#(?:\\.|[^)\\])*+\)?|\(\?[\w-]*+\)" + (r"|\s|#[^\n]*" * bool(regex.search(r"\(\?\w*x", pattern)))
+    return regex.sub(rf"(?s)({_LITERAL})|{filler}", r"\1", pattern)
 
 
 def _unrolled_size(pattern: str) -> int:
@@ -53,7 +60,7 @@ def _unrolled_size(pattern: str) -> int:
             groups.append(0)
             continue
         if piece[1]:
-            last *= max(int(piece[1]) - 1, 0)
+            last *= max(int(piece[1].lstrip("0")[:10] or 0) - 1, 0)
         else:
             last = groups.pop() if piece[0] == ")" and len(groups) > 1 else 1
         groups[-1] += last

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from forge.protocol.mistakes import mistake
 from forge_evolution.cases import Case, CaseTable
-from forge_evolution.cases.problems import mistake
 from forge_evolution.scorers.check import Check
 from forge_evolution.scorers.scorer import PASS, Attempt, Result, Services, Trial
 from forge_evolution.scorers.spec import ScorerSpec

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 lazy import jsonschema_rs
 lazy from jsonschema_rs import ValidationError, Validator
 
-from forge_evolution.cases.values import STANDARD, check_value, parse_json
+from forge.protocol.json_values import STANDARD, check_value, parse_json
 from forge_evolution.scorers.embedded_json import objects_in, unfenced
 from forge_evolution.scorers.scorer import PASS, Comparison, Result, Trial, Unscorable, failure
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from forge_evolution.cases.problems import quoted
-from forge_evolution.cases.values import parse_json
+from forge.protocol.json_values import parse_json
+from forge.protocol.mistakes import quoted
 from forge_evolution.scorers.normalization import Step, normalize
 from forge_evolution.scorers.scorer import FAIL, PASS, Comparison, Result, Trial, failure
 

@@ -2,7 +2,7 @@
 
 from pydantic import NonNegativeFloat
 
-from forge_evolution.cases.problems import mistake
+from forge.protocol.mistakes import mistake
 from forge_evolution.scorers.scorer import PASS, Result, Scorer, Trial, failure
 
 

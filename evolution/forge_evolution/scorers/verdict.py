@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from forge_evolution.cases.problems import quoted
+from forge.protocol.mistakes import quoted
 from forge_evolution.scorers.scorer import Result, grade
 
 

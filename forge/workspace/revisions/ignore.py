@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
@@ -101,7 +101,7 @@ def _compiled(text: bytes, is_folder: bool) -> tuple[re.Pattern[bytes], re.Patte
     verdicts: list[bool] = []
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         for line in text.removeprefix(BOM_UTF8).split(b"\n"):
-            line = re.sub(rb"(\\.)| +$", rb"\1", line.removesuffix(b"\r"))
+            line = re.sub(rb"(\\.| ++(?!$))| +$", rb"\1", line.removesuffix(b"\r"))
             glob = line.removeprefix(b"!").removesuffix(b"/")
             if (
                 glob
@@ -122,6 +122,22 @@ def _regex(glob: bytes) -> bytes | None:
     glob = re.sub(rb"(\\.)|\[[!^]?\]?[^\]]*\]", lambda found: found[1] or found[0].replace(b"/", b"\0"), glob)
     try:
         regex, _ = GitIgnoreSpecPattern.pattern_to_regex(b"/" + glob + b"/*" * (glob.split(b"/")[-1] == b"**") + _END)
-        return re.compile(bytes(regex).replace(b"(?P<ps_d>/)", b"/")).pattern if regex else None
+        return re.compile(_atomic(bytes(regex).replace(b"(?P<ps_d>/)", b"/"))).pattern if regex else None
     except ValueError, re.error:
         return None
+
+
+def _atomic(regex: bytes) -> bytes:
+    """What lies between two stars may as well match at its first place. Trying the others takes exponential time."""
+    star, stars = re.escape(b"[^/]*"), re.escape(b"(?:/.+)?")
+    regex = re.sub(star + rb"((?:\[\^/\]|[^/])*?)(?=%s)" % star, rb"(?>[^/]*?\1)", regex)
+    return re.sub(rb"(?s)%s(.*?)(?=%s)" % (stars, stars), rb"(?>(?:/.+?)??\1(?=/))", regex)
+
+
+def plain(source: Source) -> Source:
+    """With no NUL, which parts the fields of a stored source."""
+    kind, _, text = source
+    if kind == FORGE and text.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # as `echo` in PowerShell writes it
+        text = text.decode("utf-16", "replace").encode()
+    # Git reads a line up to its first NUL, and so finds no rule in UTF-16.
+    return source._replace(text=re.sub(rb"\0.*", b"", text))

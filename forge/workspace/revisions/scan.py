@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from forge.workspace.revisions import reading
-from forge.workspace.revisions.ignore import REPOSITORY, RULE_FILES, TRACKED, Rules, Source
+from forge.workspace.revisions.ignore import REPOSITORY, RULE_FILES, TRACKED, Rules, Source, plain
 from forge.workspace.revisions.manifest import (
     GIT_DIRECTORY,
     GIT_NAME,
@@ -261,7 +261,7 @@ class Scan:
             own = read_rules(self._site.root / os.fsdecode(path) / ".git" / "info" / "exclude")
             sources.append(Source(REPOSITORY, b"", personal + b"\n" + own))
         sources += (Source(RULE_FILES[mark], b"", reading.read_small(fd, mark)) for mark in marks if mark in RULE_FILES)
-        return tuple(source._replace(text=source.text.replace(b"\0", b"")) for source in sources)
+        return tuple(map(plain, sources))
 
     def _has_settled(self, status: os.stat_result) -> bool:
         margin = SETTLING_NS if status.st_ctime_ns % 10**9 else _WHOLE_SECONDS_SETTLING_NS

@@ -4,10 +4,11 @@ import json
 import math
 from typing import Any
 
-from forge_evolution.cases.problems import quoted
+from forge.protocol.mistakes import mistake, pasted, place, quoted
 
 MAX_DEPTH = 64
 TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
+_SPACE = " \t\r\n"
 
 
 def check_value(value: object, depth: int = 0) -> None:
@@ -70,8 +71,22 @@ def decode_json(text: str, start: int, decoder: json.JSONDecoder = STRICT) -> tu
 
 
 def parse_json(text: str, decoder: json.JSONDecoder = STRICT) -> Any:
-    text = text.strip(" \t\r\n")
-    value, end = decode_json(text, 0, decoder)
+    text = text.rstrip(_SPACE)
+    value, end = decode_json(text, len(text) - len(text.lstrip(_SPACE)), decoder)
     if end < len(text):
         raise json.JSONDecodeError("Extra data", text, end)
     return value
+
+
+def read_json(text: str, file: str, line: int = 1) -> Any:
+    """The JSON that a person wrote in a file, from this line on."""
+    try:
+        return parse_json(text)
+    except json.JSONDecodeError as error:
+        cure = pasted("\n" * (line - 1) + text, line := line + error.lineno - 1)
+        what = f"this is not valid JSON: {error.msg.removesuffix(' at')}."
+        raise mistake(
+            place(file, line), what, cure or "JSON has double quotes, and no comments or spare commas."
+        ) from None
+    except ValueError as error:
+        raise mistake(place(file, line), f"{error}.", "Correct it.") from None
