@@ -11,9 +11,10 @@ from forge.cli.shell import Json, new_app, no_controller
 from forge.cli.terminal import emit, say, styled
 from forge.cluster.hosting import run_node
 from forge.cluster.node import Node
-from forge.cluster.settings import plain_name, require_pulsing
+from forge.cluster.settings import require_pulsing
 from forge.cluster.worker import Offer
 from forge.protocol.errors import Code, ForgeError
+from forge.workspace.config import plain_name
 from forge.workspace.controller import find_controller
 
 app = new_app()

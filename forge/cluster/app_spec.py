@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
 from forge.cluster.names import RESERVED
-from forge.cluster.settings import plain_name
 from forge.protocol.records import Settings
+from forge.workspace.config import plain_name
 from forge.workspace.settings import validate
 
 VERSION = 1
@@ -38,7 +38,7 @@ class ServiceSpec(Settings):
     @field_validator("source")
     @classmethod
     def _file_and_class(cls, source: str) -> str:
-        if not re.fullmatch(r".+\.py:\w+", source):
+        if not re.fullmatch(r"[^\0]+\.py:\w+", source):
             raise ValueError('it names a file and a class in it, such as "agents.py:Agent".')
         return source
 
@@ -65,10 +65,12 @@ class ApplicationSpec(Settings):
     name: Name
     workspace: bool = False
     """Whether its services work in a workspace, and share that one's tool worker."""
-    services: tuple[ServiceSpec, ...] = Field(min_length=1, max_length=MAX_SERVICES)
+    services: tuple[ServiceSpec, ...]
 
     @model_validator(mode="after")
-    def _nothing_clashes(self) -> Self:
+    def _fits_together(self) -> Self:
+        if not 1 <= len(self.services) <= MAX_SERVICES:
+            raise ValueError(f"it has {len(self.services)} services. Give it from 1 to {MAX_SERVICES}.")
         if self.name in RESERVED:
             raise ValueError(f"the name '{self.name}' is Forge's own. Choose another.")
         for key in ("name", "route"):

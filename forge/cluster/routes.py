@@ -4,7 +4,6 @@ import asyncio
 import hmac
 import json
 import secrets
-import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
@@ -16,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from forge.cluster.services import Deployment
 from forge.protocol.errors import Code, ForgeError, suggest
+from forge.session import loopback
 
 MAX_BODY = 4 * 2**20
 _STATUS = {Code.VALIDATION: 400, Code.PERMISSION_DENIED: 403, Code.CONFLICT: 409, Code.WORKER_LOST: 503}
@@ -39,13 +39,8 @@ class Routes:
 
     @asynccontextmanager
     async def exposed(self, port: int) -> AsyncIterator[str]:
-        try:
-            listener = socket.create_server(("127.0.0.1", port))
-        except OSError as error:
-            message = f"Could not listen on port {port}: {error.strerror}."
-            raise ForgeError(Code.CONFLICT, message, hint="Choose another with --port.") from None
         config = uvicorn.Config(self, lifespan="off", ws="none", log_level="critical", timeout_graceful_shutdown=1)
-        with listener:
+        with loopback.listener(port) as listener:
             serving = asyncio.create_task((server := _Server(config)).serve([listener]))
             try:
                 yield f"http://127.0.0.1:{listener.getsockname()[1]}"

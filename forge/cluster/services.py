@@ -1,6 +1,8 @@
 """A running application: each service is a named actor, and every message to one goes through Pulsing."""
 
 import asyncio
+import inspect
+import json
 import os
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -16,8 +18,8 @@ from forge.cluster.app_files import read_application, service_class, users_code
 from forge.cluster.app_spec import MAX_SERVICES, Resources
 from forge.cluster.node import Node
 from forge.cluster.peer import Line, answer
-from forge.cluster.settings import plain_name
 from forge.protocol.errors import Code, ForgeError
+from forge.workspace.config import plain_name
 lazy from forge.cluster.tools import ToolWorkerActor, tool_worker
 lazy from forge.workers.tool_client import ToolWorker
 
@@ -28,12 +30,23 @@ class ServiceActor:
         self._name, self._service, self._room = name, service, asyncio.Semaphore(resources.concurrency)
 
     async def converse(self, connection: socket.socket) -> None:
-        await answer(connection, {"receive": self._receive})
+        await answer(connection, {"receive": self.receive})
 
-    async def _receive(self, message: Any) -> Any:
+    async def receive(self, message: Any) -> Any:
         async with self._room:
             with users_code(f"The service {self._name}"):
-                return await self._service.receive(message)
+                reply = await self._service.receive(message)
+        try:
+            json.dumps(reply, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            message = f"The answer of the service {self._name} is not JSON: {error}."
+            raise ForgeError(Code.VALIDATION, message, hint="Correct its code.", origin="application") from None
+        return reply
+
+    async def close(self) -> None:
+        with users_code(f"Closing {self._name}"):
+            if hasattr(self._service, "close") and inspect.isawaitable(closing := self._service.close()):
+                await closing
 
 
 class Deployment:
@@ -41,6 +54,8 @@ class Deployment:
 
     def __init__(self, file: Path, workspace: Path) -> None:
         self.spec, self.workspace = read_application(file), workspace.resolve()
+        if not workspace.is_dir():
+            raise ForgeError(Code.VALIDATION, f"{workspace} is not a folder.", hint="Correct --workspace.")
         self._workspace_name = names.workspace_name(self.workspace)
         self.prefix, self.actors = self.spec.prefix(self._workspace_name), self.spec.actors(self._workspace_name)
         self._classes = [service_class(actor, file) for actor in self.actors]
@@ -71,9 +86,8 @@ class Deployment:
             async with AsyncExitStack() as own:
                 with users_code(f"Starting {name}"):
                     service = make(ServiceContext(name.removeprefix(self.prefix), self), **args)
-                if hasattr(service, "close"):
-                    own.push_async_callback(service.close)
-                await own.enter_async_context(self.node.hosting(name, ServiceActor(name, service, resources)))
+                own.push_async_callback((actor := ServiceActor(name, service, resources)).close)
+                await own.enter_async_context(self.node.hosting(name, actor))
                 self._held.push_async_exit(own.pop_all())
         except BaseException:
             self._spawned.remove(name)

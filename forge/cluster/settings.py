@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import shlex
 import socket
 import sys
@@ -15,6 +14,8 @@ PULSING = "pulsing==0.1.2"
 PASSPHRASE, LEASE = "FORGE_CLUSTER_PASSPHRASE", "FORGE_CLUSTER_LEASE"
 # Pulsing hashes it only once, so whoever can reach a node can guess at it offline.
 SHORTEST_PASSPHRASE = 16
+FEWEST_TRIPLES = 11
+"""Different runs of three characters. A short word that is said again to reach the length has fewer."""
 
 
 def require_pulsing() -> None:
@@ -28,11 +29,16 @@ def require_pulsing() -> None:
 
 def passphrase(given: str | None = None) -> str:
     found = (given or os.environ.get(PASSPHRASE, "")).strip()
-    if len(found) < SHORTEST_PASSPHRASE or not found.isprintable():
-        state = f"is not a line of {SHORTEST_PASSPHRASE} or more characters" if found else "is not set"
-        hint = "Make one with `openssl rand -hex 24`, and give each machine the same one."
-        raise ForgeError(Code.VALIDATION, f"{PASSPHRASE} {state}.", hint=hint)
-    return found
+    if not found:
+        state = "is not set"
+    elif len(found) < SHORTEST_PASSPHRASE or not found.isprintable():
+        state = f"is not a line of {SHORTEST_PASSPHRASE} or more characters"
+    elif len({found[start : start + 3] for start in range(len(found) - 2)}) < FEWEST_TRIPLES:
+        state = "repeats itself, and so is easy to guess"
+    else:
+        return found
+    hint = "Make one with `openssl rand -hex 24`, and give each machine the same one."
+    raise ForgeError(Code.VALIDATION, f"{PASSPHRASE} {state}.", hint=hint)
 
 
 def lease() -> float:
@@ -77,12 +83,6 @@ def facing(seed: str) -> str:
 def unreachable(seed: str, why: str = "") -> ForgeError:
     hint = f"Check that `forge worker` runs there, that no firewall is between, and that {PASSPHRASE} is the same."
     return ForgeError(Code.WORKER_LOST, f"No node at {seed} let this one in{why}.", hint=hint, retryable=True)
-
-
-def plain_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
-        raise ValueError("a name is up to 64 letters, digits, '-' and '_', and starts with a letter or a digit.")
-    return name
 
 
 def _joined(host: str, port: int) -> str:

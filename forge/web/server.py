@@ -1,7 +1,5 @@
 """Puts the server together, and runs it on loopback."""
 
-import errno
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.resources import files
@@ -17,6 +15,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from forge.protocol.errors import Code, ForgeError
+from forge.session import loopback
 from forge.session.detached import DetachedForgeClient
 from forge.web import history, openapi, sessions
 from forge.web.controller import ControllerLink, Program
@@ -78,26 +77,13 @@ async def serve(
             proxy_headers=False,
             timeout_graceful_shutdown=5,
         )
-        with _listener(port) as listener:
+        with loopback.listener(USUAL_PORT if port is None else port, or_any=port is None) as listener:
             on_ready(Address(f"http://127.0.0.1:{listener.getsockname()[1]}", token, guard.ticket()))
             await client.start_host()
             try:
                 await uvicorn.Server(config).serve([listener])
             finally:
                 await link.close()
-
-
-def _listener(port: int | None) -> socket.socket:
-    try:
-        listener = socket.create_server(("127.0.0.1", USUAL_PORT if port is None else port), backlog=2048)
-    except OSError as error:
-        if port is None and error.errno == errno.EADDRINUSE:
-            return _listener(0)
-        message = f"Could not listen on port {port or USUAL_PORT}: {error.strerror}."
-        raise ForgeError(Code.CONFLICT, message, hint="Give another with --port, or 0 for any.") from None
-    # asyncio sets this only on sockets that it made itself, and without it each small reply waits 40 ms.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def _no_such_route(request: Request, raised: Exception) -> Response:

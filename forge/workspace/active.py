@@ -15,7 +15,7 @@ from typing import Any, SupportsFloat
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files
 from forge.protocol.pointer import Pointer
-from forge.workspace.config import target_name
+from forge.workspace.config import plain_name
 from forge.workspace.feeds import open_feed
 from forge.workspace.outbox import Address, Outbox, log
 from forge.workspace.places import Place
@@ -169,7 +169,7 @@ def active(target: str, source: str | os.PathLike[str] | None = None, *, observa
     key = target, named if "://" in named or named.startswith("/") else f"{os.getcwd()}\0{named}"
     if (follower := _followers.get(key)) is None:
         try:
-            target_name(target)
+            plain_name(target)
         except ValueError as error:
             raise ForgeError(Code.VALIDATION, f"'{target}': {error}") from None
         follower = _followers.setdefault(key, _Follower(target, named or None))

@@ -17,9 +17,9 @@ CONFIG_FILE = ".pulsing/forge.toml"
 Kind = Literal["prompt", "skill", "workflow", "tool_schema", "provider", "routing", "code"]
 
 
-def target_name(name: str) -> str:
+def plain_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
-        raise ValueError("a target's name is up to 64 letters, digits, '-' and '_', and starts with a letter or digit.")
+        raise ValueError("a name is up to 64 letters, digits, '-' and '_', and starts with a letter or digit.")
     return name
 
 
@@ -53,7 +53,7 @@ class Config(Settings):
     """The sandbox's backend. `FORGE_SANDBOX` outranks it."""
     artifacts: Url | None = None
     """An fsspec URL for large raw results, which then stay out of the ledger."""
-    targets: dict[Annotated[str, AfterValidator(target_name)], TargetConfig] = Field(default_factory=dict)
+    targets: dict[Annotated[str, AfterValidator(plain_name)], TargetConfig] = Field(default_factory=dict)
     providers: dict[str, ProviderConfig] = Field(default_factory=dict)
     tools: ToolSettings = Field(default_factory=ToolSettings)
     agent: AgentSettings = Field(default_factory=AgentSettings)

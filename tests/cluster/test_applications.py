@@ -1,14 +1,17 @@
 """The App Protocol, and Craft on top of it."""
 
 import json
+import runpy
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx2
 import pytest
 
 from forge import LocalForgeClient
-from forge.cluster.services import Deployment
+from forge.cluster.app_spec import Resources
+from forge.cluster.services import Deployment, ServiceActor
 from tests.cluster.nodes import Running
 from tests.mock_model import Answer, MockModel, steps
 from tests.refusals import refused
@@ -86,6 +89,9 @@ def test_yaml_and_decorators_give_the_same_actors(shop):
         ("shop.py:Till", "shop.py:Til", "validation", "Did you mean 'Till'?"),
         ("shop.py:Till", "shop.py:Application", "validation", "no `async def receive"),
         ("shop.py:Till", "store.py:Till", "validation", "store.py, which does not exist"),
+        ("{rate: 3}", "{rate: !!bool x}", "validation", "line 6"),
+        ("shop.py:Till", '"\\0.py:Till"', "validation", "services[2].source"),
+        (SPEC, "{version: 1, name: shop, services: []}", "validation", "it has 0 services"),
         (SPEC, "", "validation", "holds no application"),
     ],
 )
@@ -93,6 +99,31 @@ def test_a_mistake_in_an_application_is_named(shop, old, new, code, words):
     (shop / "shop.yaml").write_text(SPEC.replace(old, new))
     with refused(code, "shop.yaml", words):
         Deployment(shop / "shop.yaml", shop)
+
+
+def test_an_application_that_exits_as_it_loads_or_has_no_workspace_does_not_pass(shop):
+    with refused("validation", "absent is not a folder"):
+        Deployment(shop / "shop.yaml", shop / "absent")
+    (shop / "script.py").write_text("raise SystemExit(0)")
+    with refused("validation", "SystemExit", "script.py, line 1"):
+        Deployment(shop / "script.py", shop)
+
+
+@in_loop
+async def test_a_services_mistakes_are_named_as_its_own():
+    class Careless:
+        async def receive(self, message):
+            return {"set": {1}, "nan": float("nan")}.get(message) or sys.exit(4)
+
+        def close(self):
+            raise OSError("still open")
+
+    actor = ServiceActor("shop/till", Careless(), Resources())
+    for message, words in {"set": "not JSON", "nan": "not JSON", "exit": "SystemExit: 4"}.items():
+        with refused("validation", "shop/till", words):
+            await actor.receive(message)
+    with refused("validation", "Closing shop/till", "still open"):
+        await actor.close()
 
 
 @in_loop
@@ -114,6 +145,14 @@ def test_a_route_reaches_its_actor_and_that_one_another(shop):
         assert post(app, "/till", 4, token="another").status_code == 401
         assert post(app, "/price", 4).status_code == 404
         assert post(app, "/till", "x" * 2**22).status_code == 413
+
+
+@in_loop
+async def test_one_host_given_to_craft_as_a_text_allows_no_part_of_itself(tmp_path, model):
+    craft, place = runpy.run_path(str(CRAFT / "craft.py")), furnished(tmp_path / "work", model.url)
+    agent = craft["Agent"](SimpleNamespace(name="lead", workspace=place.root), "", hosts=f"127.0.0.1:{model.port}0")
+    assert "Allowed hosts" in (await craft["FetchUrl"](agent).use(model.url)).content
+    await agent.close()
 
 
 @in_loop

@@ -39,6 +39,9 @@ def node(shared):
     [
         ({"FORGE_CLUSTER_PASSPHRASE": ""}, "127.0.0.1:0", "FORGE_CLUSTER_PASSPHRASE is not set"),
         ({"FORGE_CLUSTER_PASSPHRASE": "short"}, "127.0.0.1:0", "16 or more characters"),
+        ({"FORGE_CLUSTER_PASSPHRASE": "a" * 40}, "127.0.0.1:0", "easy to guess"),
+        ({"FORGE_CLUSTER_PASSPHRASE": "passwordpassword"}, "127.0.0.1:0", "easy to guess"),
+        ({"FORGE_CLUSTER_PASSPHRASE": "1234567890123456"}, "127.0.0.1:0", "easy to guess"),
         ({"FORGE_CLUSTER_LEASE": "soon"}, "127.0.0.1:0", "number of seconds"),
         ({}, "7400", "HOST:PORT"),
         ({}, "http://127.0.0.1:7400", "HOST:PORT"),

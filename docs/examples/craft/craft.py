@@ -29,6 +29,7 @@ class Agent:
     """A message is a text, and starts a Turn."""
 
     def __init__(self, context: ServiceContext, role: str, hosts=()):
+        hosts = [hosts] if isinstance(hosts, str) else hosts  # `in` would allow any part of a text
         self.context, self.hosts, self.report, self.busy = context, hosts, None, asyncio.Lock()
 
         def runtime(settings):
