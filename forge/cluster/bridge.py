@@ -4,7 +4,8 @@ Pulsing can crash an interpreter as it exits, so it gets one of its own, which e
 The parent passes a new socket for each request, writes a line of JSON on it and reads one back. After that:
 
     open   the socket is a conversation with a named actor: bytes in order, both ways, until either end closes
-    spawn  a socket arrives on it for each conversation that someone opens; closing it stops the actor
+    spawn  a socket arrives on it for each conversation that someone opens, which the parent takes up by writing
+           one byte; closing it stops the actor
 
 A conversation goes to the actor in asks, and comes back in a stream, so a caller need not be reachable.
 """
@@ -103,6 +104,8 @@ class Guest:
         async with self.lease:
             stream, began = await self.streams.get(), time.monotonic()
             try:
+                # This process lives on when its parent is suspended, and must not keep a caller waiting for that one.
+                await asyncio.wait_for(self.reader.read(1), self._seconds)
                 async for data in _chunks(self.reader, self._seconds):
                     await stream.write(data)
                     if time.monotonic() - began > min(3 * self._seconds, STREAM_SECONDS):

@@ -130,6 +130,11 @@ class Node:
                 return
             os.set_inheritable(passed[0], False)
             connection = socket.socket(fileno=passed[0])
+            try:
+                connection.send(b".")
+            except OSError:  # the caller has given up, so what it asked for is not done
+                connection.close()
+                return
             talks.add(talk := asyncio.create_task(actor.converse(connection)))
             talk.add_done_callback(talks.discard)
             talk.add_done_callback(lambda _: connection.close())

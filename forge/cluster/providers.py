@@ -17,7 +17,7 @@ from forge.providers import faults
 from forge.providers.backend import Listener
 from forge.providers.dialects import CHAT, MESSAGES, RESPONSES, Dialect, Request
 from forge.providers.faults import Fault
-from forge.providers.server import Server
+from forge.providers.streaming import StreamingServer
 from forge.workers.confinement import blotted
 
 DIALECTS = {dialect.path: dialect for dialect in (CHAT, RESPONSES, MESSAGES)}
@@ -34,7 +34,8 @@ class ProviderActor:
             message = f"The provider '{name}' is not a server, so a node cannot offer it."
             raise ForgeError(Code.VALIDATION, message, hint='Name one with api = "openai" or "anthropic".')
         self.facts: dict[str, Any] = {"model": config.model, "url": config.url}
-        self.server, self._config = Server(name, config), config
+        # The client that can hang up, so that a cancelled request stops the model too.
+        self.server, self._config = StreamingServer(name, config), config
 
     async def converse(self, connection: socket.socket) -> None:
         await answer(connection, {"post": self.post})

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 
@@ -115,6 +115,11 @@ class Network:
 def network(hosts):
     with ExitStack() as stack:
         yield Network(stack, hosts)
+
+
+def is_at_work(node):
+    with suppress(psutil.Error):
+        return any("host.py" in "".join(one.cmdline()) for one in psutil.Process(node.process.pid).children(True))
 
 
 def running(argument):

@@ -1,23 +1,28 @@
 """An evaluation on a cluster gives what a local one gives."""
 
+import asyncio
 import json
+import signal
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
+from forge.cluster.providers import ProviderActor
+from forge.protocol.provider import ProviderConfig
 from forge.workspace.layout import Workspace
 from forge.workspace.sources import working_files
 from forge_evolution.cluster.brief import Shelf, write_brief, write_case
 from forge_evolution.judge import Judge
 from forge_evolution.running.job import Job, Options
-from tests.cluster.nodes import Running, eventually, network, running, worker
+from tests.cluster.nodes import Running, eventually, is_at_work, network, running, worker
 from tests.mock_model import Answer, last_word
 from tests.project import BIN, GOOD, SCORER, Project
 from tests.refusals import refused
+from tests.sessions.agents import in_loop
 from tests.targets import test_agent, test_code
 
 ASKING = """import json, os, time, urllib.request
@@ -50,12 +55,9 @@ def compared(project, address, prompt=GOOD, files=()):
     assert results(project.rows(there)) == results(project.rows(here))
     assert (there.verdict, there.cases, there.metrics) == (here.verdict, here.cases, here.metrics)
     assert {row[side]["node"] for row in project.rows(there) for side in ("baseline", "candidate")} == {address}
+    packages = json.loads(project.api().ledger().artifacts.get(there.environment.packages.hash))["packages"]
+    assert packages[f"node {address}"] == packages["controller"]
     return there, here
-
-
-def is_at_work(node):
-    with suppress(psutil.Error):
-        return any("host.py" in "".join(one.cmdline()) for one in psutil.Process(node.process.pid).children(True))
 
 
 def test_three_nodes_give_the_local_results_though_one_is_killed_and_one_is_cut_off(tmp_path):
@@ -132,15 +134,19 @@ def test_early_stopping_the_budget_and_the_cache_work_as_they_do_locally(shared,
 def test_an_agents_files_come_back_to_be_scored_where_the_answers_are(shared, project, monkeypatch):
     monkeypatch.setenv("TEST_WORD", "done")
     cases = [*test_agent.CASES, {"id": "link", "task": "link", "want": "A", "files": {"in.txt": "B"}}]
+    as_left = 'test "$(stat -c %a locked)" = 444 && cmp own in.txt'
     scorers = test_agent.ANSWER + test_agent.FILE + test_agent.CHECK
+    scorers += f"[[scorers]]\nname = 'as_left'\ntype = 'command'\nvalue = '{as_left}'\n"
     test_agent.create(project, test_agent.SHELL + 'env = ["TEST_WORD"]', scorers=scorers, cases=cases)
     link = f"ln -s {project.root}/suites/triage/right.txt out.txt"
     skill = f'if [ "$1" = link ]; then {link}; else cp in.txt out.txt; fi; ln -s /usr/bin/env env; echo $TEST_WORD'
+    skill += '; ln -s "$PWD/in.txt" own; touch locked; chmod 444 locked'
     there, _ = compared(project, shared.node.address, None, {test_agent.SKILL: skill})
     assert {name: metric.candidate for name, metric in there.metrics.items()} == {
         "answer": 1,
         "file": 0.5,
         "check": 0.5,
+        "as_left": 1,
     }
 
 
@@ -175,11 +181,45 @@ def test_a_node_calls_a_provider_whose_key_only_it_holds(shared, tmp_path):
     assert {request.headers["authorization"] for request in shared.model.requests} == {"Bearer sk-of-the-node"}
 
 
+@in_loop
+async def test_a_node_hangs_up_on_its_provider_when_the_caller_cancels():
+    calls = asyncio.Queue()
+    async with await asyncio.start_server(lambda *ends: calls.put_nowait(ends), "127.0.0.1") as silent:
+        url = f"http://127.0.0.1:{silent.sockets[0].getsockname()[1]}/v1"
+        provider = ProviderActor("default", ProviderConfig(base_url=url, model="mock"))
+        asking = asyncio.create_task(provider.post("/chat/completions", '{"model": "mock"}', None))
+        reader, writer = await calls.get()
+        with closing(writer):
+            await reader.readuntil(b'"mock"}')
+            asking.cancel()
+            assert await asyncio.wait_for(reader.read(), 30) == b""
+        await provider.server.close()
+
+
+def test_a_suspended_node_keeps_nobody_waiting(shared, project, monkeypatch):
+    monkeypatch.setenv("FORGE_CLUSTER_LEASE", "1")
+    monkeypatch.setattr("forge_evolution.cluster.crew.MOST_FALSE_STARTS", 1)
+    project.create(count=3)
+    assert shared.node.address
+    shared.node.process.send_signal(signal.SIGSTOP)
+    try:
+        with refused("worker_lost", shared.node.address, "before it began"):
+            project.evaluate(cluster=shared.node.address)
+    finally:
+        shared.node.process.send_signal(signal.SIGCONT)
+
+
 @pytest.mark.parametrize(
     ("runner", "prompt", "code", "words"),
     [
         ("", "{{ label }}", "validation", "holds expected answers"),
-        ('type = "command"\ncommand = "true"\nread_only = ["/usr/share"]', GOOD, "permission_denied", "--allow /usr"),
+        # A variable needs no leave, and gives none to a path of its name.
+        (
+            'type = "command"\ncommand = "true"\nread_only = ["PATH"]\nenv = ["PATH"]',
+            GOOD,
+            "permission_denied",
+            "--allow",
+        ),
     ],
 )
 def test_what_a_node_cannot_run_has_no_verdict(shared, project, model, runner, prompt, code, words):
@@ -189,10 +229,21 @@ def test_what_a_node_cannot_run_has_no_verdict(shared, project, model, runner, p
     assert not model.requests
 
 
-def test_an_interrupted_evaluation_leaves_nothing_running_on_the_node(shared, project):
-    project.create(runner='type = "command"\ncommand = "sleep 62.25"\ntimeout = 100', count=3)
+def test_an_interrupted_evaluation_leaves_nothing_on_the_node(shared, project):
+    def folders():
+        with suppress(psutil.Error):
+            return {Path(one.cwd()) for one in running("62.25") if one.name() == "sleep"}
+        return set()
+
+    project.create(runner='type = "command"\ncommand = "sleep 62.25"\ntimeout = 100', count=1)
     with project.start("eval", "run", project.candidate(), "--cluster", shared.node.address) as evaluation:
-        eventually(lambda: running("62.25"))
+        first = eventually(folders)
+        # As a service manager does to each of a node's processes.
+        for process in psutil.Process(shared.node.process.pid).children():
+            if "--evaluator" in process.cmdline():
+                process.terminate()
+        eventually(lambda: not any(map(Path.exists, first)), 30)
+        second = eventually(lambda: folders() - first)
         evaluation.terminate()
         assert ("Interrupted" in evaluation.communicate()[1], evaluation.returncode) == (True, 3)
-    eventually(lambda: not running("62.25"), 30)
+    eventually(lambda: not running("62.25") and not any(map(Path.exists, second)), 30)

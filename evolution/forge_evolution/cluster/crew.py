@@ -8,30 +8,32 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from forge.cluster import names
 from forge.cluster.node import Instance, Node
 from forge.cluster.peer import Frame, Lost, Peer
 from forge.cluster.providers import offered
-from forge.protocol.canonical import canonical
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.text import visible
 from forge.providers import Models
 from forge.providers.backend import Backend
+from forge.workers.confinement import blotted
 from forge_evolution.cluster.brief import Shelf, providers_of, write_brief, write_case
+from forge_evolution.cluster.fitness import Fitness
 from forge_evolution.cluster.outputs import read_output, unpack
 from forge_evolution.cluster.relay import serve_models
 from forge_evolution.running.access import declared_access
 from forge_evolution.running.agent import cut_links_out
 from forge_evolution.running.bench import Bench
-from forge_evolution.running.environment import PACKAGES_FORMAT
+from forge_evolution.running.environment import Packages
 from forge_evolution.running.job import BASELINE, SIDES, Job
 from forge_evolution.running.runner import Output
 from forge_evolution.running.trials import Marker, together
 from forge_evolution.statistics import Trial
 
 MOST_LOSSES = 5
+MOST_FALSE_STARTS = 3
 LOOK_SECONDS = 0.2
 PATIENCE_LEASES = 3
 
@@ -48,11 +50,16 @@ class Crew:
         self.backends: dict[str, Backend] = {**offered(node, {one: job.providers[one] for one in shareable - graders})}
         self._waiting = asyncio.Queue[Trial]()
         self._losses = Counter[Trial]()
-        self._known: set[str] = set()
-        """Those that are being tried, are at work, or have refused."""
+        self._false_starts = Counter[Instance]()
+        self._engaged: set[str] = set()
+        """The addresses that are being tried, or are at work."""
+        self._refused: set[Instance] = set()
         self._peers: set[Peer] = set()
+        self._begun: dict[Instance, Peer] = {}
         self._departure: ForgeError | None = None
         self._nodes: dict[Instance, Frame] = {}
+        self._fitness = Fitness(self._works)
+        self.packages: Packages = {}
 
     def record(self) -> Frame:
         """For the report's environment."""
@@ -69,6 +76,7 @@ class Crew:
                     for trial in batch:
                         self._waiting.put_nowait(trial)
                     await self._waiting.join()
+                    await self._fitness.require_alike()
                 self._tasks.cancel()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
@@ -78,16 +86,17 @@ class Crew:
         most = 1 if self._judge.suite.runner.type == "tests" else 1024
         self._places, alone_since = asyncio.Semaphore(most), time.monotonic()
         while True:
-            for instance in await asyncio.to_thread(self._node.instances, names.EVALUATOR):
-                if instance.address not in self._known:
-                    self._known.add(instance.address)
+            willing = {*await asyncio.to_thread(self._node.instances, names.EVALUATOR)} - self._refused
+            for instance in willing:
+                if instance.address not in self._engaged:
+                    self._engaged.add(instance.address)
                     self._tasks.create_task(self._employ(instance))
             await asyncio.sleep(LOOK_SECONDS)
             if self._peers:
                 alone_since = time.monotonic()
-            is_refused = self._departure is not None and not isinstance(self._departure, Lost)
-            if time.monotonic() - alone_since > (1 if is_refused else PATIENCE_LEASES * self._node.lease):
-                raise self._departure if self._departure and is_refused else _nobody(self._departure)
+            refusal = None if isinstance(self._departure, Lost) else self._departure
+            if time.monotonic() - alone_since > (1 if refusal and not willing else PATIENCE_LEASES * self._node.lease):
+                raise refusal or _nobody(self._departure)
 
     async def _employ(self, instance: Instance) -> None:
         """One that was lost or out of reach is tried again, since it may come back. One that refused is not."""
@@ -95,13 +104,14 @@ class Crew:
             try:
                 peer = await Peer.reach(self._node, instance, self._handlers)
             except ForgeError:
-                departure = None
+                pass
             else:
                 self._departure = departure = await self._work_with(instance, peer)
                 logging.getLogger("forge").warning(visible(f"{departure.message} Its cases go back in the queue."))
-        if departure is None or isinstance(departure, Lost):
-            await asyncio.sleep(1)
-            self._known.remove(instance.address)
+                if not isinstance(departure, Lost):
+                    self._refused.add(instance)
+        await asyncio.sleep(1)
+        self._engaged.remove(instance.address)
 
     async def _work_with(self, instance: Instance, peer: Peer) -> ForgeError:
         """Returns why it ended."""
@@ -114,35 +124,31 @@ class Crew:
                 asked = (peer.call("check", case=write_case(self._judge, case, self._shelf)) for case in shapes)
                 checked = await together(asked)
             except ForgeError as error:
-                return _of_node(error, instance)
+                self._false_starts[instance] += 1
+                is_hopeless = isinstance(error, Lost) and self._false_starts[instance] >= MOST_FALSE_STARTS
+                return _of_node(_never_begins() if is_hopeless else error, instance)
+            self._false_starts[instance], self._begun[instance] = 0, peer
             for case, invalid in zip(shapes, checked, strict=True):
                 for side, problem in invalid.items():
                     self._marker.refuse(side, case, problem)
-            packages = canonical({"format": PACKAGES_FORMAT, "packages": {"runner": facts["packages"]}})
-            facts |= {"packages": self._job.keep(packages, "application/json").to_json(), "trials": 0}
-            record = self._nodes.setdefault(instance, {**facts, "address": instance.address})
+            self.packages[f"node {instance.address}"] = facts.pop("packages")
+            self._nodes.setdefault(instance, {**facts, "address": instance.address, "trials": 0})
             # A trial is two runs, so each slot always has its next one at hand.
             for _ in range(facts["slots"]):
-                self._tasks.create_task(self._lane(peer, record, refusals))
+                self._tasks.create_task(self._lane(instance, peer, refusals))
             await peer.lost.wait()
             return _of_node(refusals[0] if refusals else Lost(peer.who), instance)
         finally:
             self._peers.remove(peer)
             await peer.close()
 
-    async def _lane(self, peer: Peer, record: Frame, refusals: list[ForgeError]) -> None:
+    async def _lane(self, instance: Instance, peer: Peer, refusals: list[ForgeError]) -> None:
         while True:
             trial = await self._waiting.get()
             case, answer = self._judge.table.cases[trial.case], None
             if not peer.lost.is_set():
                 try:
-                    answer = await peer.call(
-                        "run",
-                        case=write_case(self._judge, case, self._shelf),
-                        repeat=trial.repeat,
-                        with_files=bool(self._judge.scoring.needs_workspace),
-                        go_on_without=[BASELINE] if self._job.options.allow_broken_baseline else [],
-                    )
+                    answer = await self._ask(peer, trial, with_files=bool(self._judge.scoring.needs_workspace))
                 except Lost:
                     self._losses[trial] += 1
                     if self._losses[trial] >= MOST_LOSSES:
@@ -160,13 +166,33 @@ class Crew:
                 return
             for side, problem in answer["invalid"].items():
                 self._marker.refuse(side, case, problem)
-            record["trials"] += 1
-            outputs = zip(SIDES, answer["outputs"], strict=True)
-            await together(self._marker.finish(trial, side, self._arrived(output, record)) for side, output in outputs)
+            self._nodes[instance]["trials"] += 1
+            await together(self._finish(instance, trial, side, answer["outputs"][side]) for side in SIDES)
             self._waiting.task_done()
 
-    def _arrived(self, frame: Frame, record: Frame) -> Output:
-        output = read_output(frame)._replace(node=record["address"])
+    async def _ask(self, peer: Peer, trial: Trial, *, with_files: bool) -> Frame:
+        answer: Frame = await peer.call(
+            "run",
+            case=write_case(self._judge, self._judge.table.cases[trial.case], self._shelf),
+            repeat=trial.repeat,
+            with_files=with_files,
+            go_on_without=[BASELINE] if self._job.options.allow_broken_baseline else [],
+        )
+        return answer
+
+    async def _works(self, instance: Instance, trial: Trial, side: str) -> bool | None:
+        with suppress(Lost):
+            if peer := self._begun.get(instance):
+                answer = await self._ask(peer, trial, with_files=False)
+                return "outputs" in answer and not answer["outputs"][side]["error"]
+        return None
+
+    async def _finish(self, instance: Instance, trial: Trial, side: str, frame: Frame) -> None:
+        self._fitness.note(instance, trial, side, blotted(frame["error"] or "", self._brief["variables"]))
+        await self._marker.finish(trial, side, self._arrived(frame, instance))
+
+    def _arrived(self, frame: Frame, instance: Instance) -> Output:
+        output = read_output(frame)._replace(node=instance.address)
         if frame["files"] is None:
             return output
         with ExitStack() as held:
@@ -181,6 +207,11 @@ def _of_node(error: ForgeError, instance: Instance) -> ForgeError:
     if not isinstance(error, Lost):
         error.message = f"The node at {instance.address} cannot run this evaluation. {error.message}"
     return error
+
+
+def _never_begins() -> ForgeError:
+    message = f"It was lost {MOST_FALSE_STARTS} times before it began."
+    return ForgeError(Code.WORKER_LOST, message, hint="See what its `forge worker` has printed, and start it again.")
 
 
 def _nobody(last: ForgeError | None) -> ForgeError:

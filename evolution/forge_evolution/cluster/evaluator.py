@@ -6,6 +6,7 @@
 import asyncio
 import json
 import platform
+import signal
 import socket
 import sys
 from contextlib import AsyncExitStack
@@ -40,7 +41,10 @@ class Evaluator:
 
     async def serve(self, connection: socket.socket) -> None:
         handlers: Handlers = {"begin": self.begin, "check": self.check, "run": self.run}
-        self._controller = controller = Peer(await Channel.over(connection), "the controller", handlers)
+        channel = await Channel.over(connection)
+        # A service manager stops every process of a node at once. Hang up, report none of their deaths, and tidy.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, channel.close)
+        self._controller = controller = Peer(channel, "the controller", handlers)
         self._fetcher = Fetcher(lambda wanted: controller.call("pieces", wanted=wanted))
         async with self._held:
             self._held.enter_context(connection)
@@ -87,7 +91,7 @@ class Evaluator:
                 finally:
                     output.release()
 
-        return {"invalid": invalid, "outputs": await together(map(run_side, SIDES))}
+        return {"invalid": invalid, "outputs": dict(zip(SIDES, await together(map(run_side, SIDES)), strict=True))}
 
     async def _prepare(self, case: Frame) -> dict[str, Answer]:
         async with self._preparing:
@@ -99,7 +103,8 @@ class Evaluator:
             message = f"The evaluation asks for the sandbox '{job.sandbox}', and it has '{bench.sandbox.name}'."
             raise ForgeError(Code.SANDBOX_VIOLATION, message, hint="Start it without FORGE_SANDBOX.")
         # What this machine gives away is for its owner to say, not for a suite.
-        if extra := sorted(job.judge.suite.access - {*job.judge.suite.runner.env, *self._allowed}):
+        runner = job.judge.suite.runner
+        if extra := sorted({*runner.hosts, *runner.read_only, *filter(None, [runner.python])} - {*self._allowed}):
             message = f"{job.judge.suite_file} would use {extra[0]} there."
             raise ForgeError(Code.PERMISSION_DENIED, message, hint=f"Start `forge worker` with --allow {extra[0]}")
 

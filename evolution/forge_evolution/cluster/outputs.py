@@ -1,6 +1,7 @@
 """A version's output on its way from a node to the controller, with the files that an agent left."""
 
 import io
+import os
 import tarfile
 from base64 import b64decode, b64encode
 from dataclasses import asdict
@@ -37,10 +38,16 @@ def read_reply(frame: Frame) -> Reply:
 def unpack(files: Frame, folder: Path) -> None:
     """Nothing is written outside `folder`. Its links may still lead anywhere."""
     with tarfile.open(fileobj=io.BytesIO(b64decode(files["archive"])), mode="r:gz") as archive:
-        archive.extractall(folder, filter="data")
+        archive.extractall(folder, filter=_with_its_mode)
     for path, target in files["links"].items():
         if (folder / path).parent.resolve().is_relative_to(folder):
-            (folder / path).symlink_to(target)
+            is_inside = Path(target).is_relative_to(files["folder"])
+            (folder / path).symlink_to(folder / Path(target).relative_to(files["folder"]) if is_inside else target)
+
+
+def _with_its_mode(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+    """A check may look at permissions, which tar's safe filter changes. A folder stays open, for its links."""
+    return tarfile.data_filter(member, folder).replace(mode=member.mode & 0o777 | (0o700 if member.isdir() else 0))
 
 
 def _pack(folder: Path) -> Frame:
@@ -53,9 +60,11 @@ def _pack(folder: Path) -> Frame:
             raise ForgeError(Code.VALIDATION, message, hint="Evaluate this suite without --cluster.")
         if member.issym():
             links[member.name] = member.linkname
+        elif not os.access(folder / member.name, os.R_OK | os.X_OK * member.isdir()):
+            (folder / member.name).chmod(0o700)  # it arrives with the mode that the agent gave it
         return None if member.isdev() or member.issym() else member
 
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
         for entry in sorted(folder.iterdir()):
             archive.add(entry, entry.name, filter=admit)
-    return {"archive": b64encode(packed.getvalue()).decode(), "links": links}
+    return {"archive": b64encode(packed.getvalue()).decode(), "links": links, "folder": str(folder)}

@@ -74,6 +74,7 @@ async def _compare(job: Job) -> Report:
     if (baseline_broken := old.crashes == old.trials) and not options.allow_broken_baseline:
         raise broken_baseline(f"It failed on every case, such as {old.first_crash}")
     decision = comparison.decision()
+    on_nodes, of_nodes = (crew.packages, crew.record()) if crew else ({}, {})
     sides = {name: tally.side() for name, tally in journal.tallies.items()}
     differences = environment.differences(
         job, sides, packages, environment.installed(bench, judge, with_runner=not crew)
@@ -118,7 +119,7 @@ async def _compare(job: Job) -> Report:
             "calls": budget.calls,
             "dollars": budget.dollars,
         },
-        environment=environment.describe(job, bench, packages).model_copy(update=crew.record() if crew else {}),
+        environment=environment.describe(job, bench, packages | on_nodes).model_copy(update=of_nodes),
         sides=sides,
         environment_differences=differences,
         non_reproducible=environment.non_reproducible(job),
