@@ -31,7 +31,7 @@ class Doorway:
         self._server: asyncio.Server | None = None
 
     async def open(self) -> None:
-        self.close()
+        self._remove_files()
         listener = socket.socket(socket.AF_UNIX)
         try:
             with open(os.open(self._folder.path / _TOKEN, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -45,9 +45,15 @@ class Doorway:
             # Some shared folders hold no sockets. The Turn can still run, and others are told that it has an owner.
             listener.close()
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        self._remove_files()
         if self._server:
+            # asyncio prints a traceback if a server closes between accepting a connection and setting it up.
+            asyncio.get_running_loop().remove_reader(self._server.sockets[0].fileno())
+            await asyncio.sleep(0)
             self._server.close()
+
+    def _remove_files(self) -> None:
         for name in (_SOCKET, _TOKEN):
             with suppress(OSError):
                 (self._folder.path / name).unlink()

@@ -200,7 +200,7 @@ class Owner:
 
     async def _release(self) -> None:
         await self.journal.drain()
-        self._doorway.close()
+        await self._doorway.close()
         self.journal.close()
         self.released.set()
         self._on_change()

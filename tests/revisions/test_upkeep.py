@@ -155,3 +155,17 @@ def test_a_lost_log_does_not_cost_the_revisions(root, workspace):
     series(workspace, 1)
     workspace.gc(keep_last=1)
     assert subprocess.check_output(["git", "show", f"{first}:files/a"], cwd=store_of(root)) == data
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+def test_verify_notices_a_log_that_lost_its_end_even_after_more_is_saved(root, kept):
+    workspace = forge.Workspace(root)
+    for number in range(4):
+        workspace.checkpoint(str(number))
+    log = store_of(root) / "revisions/main/log.jsonl"
+    log.write_bytes(b"".join(log.read_bytes().splitlines(keepends=True)[:kept]))
+    workspace.checkpoint("later")
+    (problem,) = workspace.verify()
+    assert f"has {kept + 1} of its 4 events" in problem
+    log.with_name("reached").unlink()
+    assert workspace.verify() == []

@@ -68,6 +68,11 @@ def _patch(objects: Objects, path: bytes, old: Entry | None, new: Entry | None) 
 def audit(objects: Objects, journal: Journal) -> Iterator[str]:
     """Raises if the log's chain is broken."""
     events = list(map(parse_line, journal.log.lines()))
+    if len(events) < journal.reached:
+        yield (
+            f"{journal.log.path} has {len(events):,} of its {journal.reached:,} events. "
+            f"Restore it from a backup, or remove {journal.mark} to accept the loss."
+        )
     dropped = {revision for event in events if event.kind == DROPPED for revision in event.payload["revisions"]}
     checked: set[bytes] = set()
     for event in events:

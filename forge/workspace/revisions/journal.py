@@ -3,9 +3,11 @@
 A revision's pack is written first, then its ref, then its event. Only the event makes it count.
 """
 
+import os
 import re
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -40,6 +42,7 @@ class Journal:
         self.refs = f"refs/forge/revisions/{lane}"
         self.folder: Path = store.path / "revisions" / lane
         self.log = LogFile(self.folder / "log.jsonl")
+        self.mark = self.folder / "reached"
         self.last = next(self.log.newest_first(), None)
 
     @property
@@ -64,7 +67,19 @@ class Journal:
                 payload=state | payload,
             )
         )
+        # A chain cannot show that its own end is gone. This may lag after a crash, but is never ahead of the log.
+        if self.last.seq > self.reached:
+            with suppress(OSError), open(os.open(self.mark, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as mark:
+                mark.write(b"%d\n" % self.last.seq)
         return self.last
+
+    @property
+    def reached(self) -> int:
+        """The most events that the log is known to have had."""
+        try:
+            return int(self.mark.read_bytes())
+        except FileNotFoundError, ValueError:
+            return 0
 
     def create(self, objects: Objects, root: Entry, message: str, session_id: str | None, **payload: Any) -> Event:
         """The commit has no parent, so that any revision can be dropped without renaming the later ones."""
