@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from forge.cli.shell import not_empty
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import Event
-from forge.protocol.session_commands import MAX_COMMAND_BYTES
 from forge.protocol.session_state import Snapshot
 from forge.session.client import ForgeClient
 lazy from forge.session.detached import DetachedForgeClient
@@ -19,13 +19,16 @@ lazy from forge.session.remote import RemoteForgeClient
 LATEST = "latest"
 
 Server = Annotated[
-    str | None, typer.Option(metavar="URL", envvar="FORGE_SERVER", help="The address that `forge serve` printed.")
+    str | None,
+    typer.Option(
+        metavar="URL", envvar="FORGE_SERVER", callback=not_empty, help="The address that `forge serve` printed."
+    ),
 ]
 Continued = Annotated[str | None, typer.Option("--session", metavar="ID", help="Go on with this Session, or `latest`.")]
 ExpectedSeq = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="Refuse unless this is the Session's last event.")
 ]
-Provider = Annotated[str | None, typer.Option(metavar="NAME", help="A new Session's provider.")]
+Provider = Annotated[str | None, typer.Option(metavar="NAME", callback=not_empty, help="A new Session's provider.")]
 Instructions = Annotated[str | None, typer.Option(metavar="TEXT", help="Follows a new Session's prompts.")]
 Settings = Annotated[
     list[str] | None,
@@ -123,19 +126,3 @@ def policy_of(settings: list[str] | None) -> dict[str, Any]:
         except ValueError, RecursionError:
             policy[key] = text.replace(",", " ").split() if key == "tools" else text
     return policy
-
-
-def read_text(file: str) -> str:
-    """`-` is stdin."""
-    place = "stdin" if file == "-" else file
-    try:
-        with open(0 if file == "-" else file, "rb", closefd=file != "-") as source:
-            data = source.read(MAX_COMMAND_BYTES + 1)
-        if len(data) <= MAX_COMMAND_BYTES:
-            return data.decode(json.detect_encoding(data))  # PowerShell writes a byte order mark, or UTF-16
-        message, hint = f"{place} holds more than {MAX_COMMAND_BYTES // 2**20} MiB.", "Send less."
-    except UnicodeDecodeError as error:
-        message, hint = f"{place}: byte {error.start} is not {error.encoding}.", "Send text in UTF-8."
-    except OSError as error:
-        message, hint = f"{place}: {error.strerror}.", "Name a file, or - for stdin."
-    raise ForgeError(Code.VALIDATION, message, hint=hint)

@@ -14,15 +14,15 @@ from forge.cli.connection import (
     Settings,
     connect,
     open_session,
-    read_text,
     setup_of,
 )
 from forge.cli.following import Follower
+from forge.cli.piped import read_text
 from forge.cli.screen import Screen
 from forge.cli.shell import CommandId, Json, new_app
 from forge.cli.terminal import emit, faint, is_interactive, say, show_next
 from forge.protocol.errors import Code, ForgeError
-from forge.protocol.session_commands import StartTurn
+from forge.protocol.session_commands import MAX_COMMAND_BYTES, StartTurn
 from forge.workspace.settings import validate
 
 app = new_app()
@@ -43,11 +43,13 @@ def run(
     json: Json = False,
 ) -> int:
     """Have an agent take one Turn. Its answer goes to stdout, and its progress to stderr."""
-    text = read_text(prompt) if prompt == "-" else prompt
+    text = read_text(prompt, MAX_COMMAND_BYTES) if prompt == "-" else prompt
     # Checked before a Session is made for it.
     if not text.strip():
         raise ForgeError(Code.VALIDATION, "The prompt is empty.", hint='Say what to do: forge run "Run the tests."')
     validate(StartTurn, {"input": text}, "The prompt")
+    if expected_seq is not None and session is None:
+        raise ForgeError(Code.VALIDATION, "--expected-seq is for a Session that exists.", hint="Add --session ID.")
     setup = setup_of(settings, provider=provider, instructions=instructions)
 
     async def take_turn() -> int:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 lazy from rich.cells import cell_len, chop_cells
 
-from forge.cli.terminal import Part, Styled, painted, say, styled
+from forge.cli.terminal import Part, Styled, painted, retyped, say, styled
 from forge.protocol.errors import ForgeError
 from forge.protocol.text import visible
 
@@ -44,11 +44,11 @@ class Screen:
     def error(self, error: ForgeError) -> None:
         self.wrapped(styled("Error: ", "red"), styled(error.message, bold=False), styled(""))
         if error.hint:
-            self.tell(error.hint)
+            self.tell(retyped(error.hint))
 
     def offer(self, words: str, command: str) -> None:
         """Never broken into rows, so that it can be copied."""
-        self.line(words, styled(command, "cyan"))
+        self.line(words, styled(retyped(command), "cyan"))
 
     def rows(self, text: str, indent: int = 0) -> Iterator[str]:
         """Broken after spaces where it can be. The last row is what more text would be added to."""

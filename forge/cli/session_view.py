@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from forge.cli.asking import show_question, show_request
-from forge.cli.terminal import Part, faint, say, show_next, styled, table
+from forge.cli.terminal import Part, faint, retyped, say, show_next, styled, table
 from forge.cli.transcript import plan_step, some_paths, spent
 from forge.protocol.events import Event
 from forge.protocol.session_policy import Policy
@@ -23,7 +23,7 @@ def as_json(now: Snapshot) -> dict[str, Any]:
 
 def show_sessions(sessions: list[Snapshot]) -> None:
     if not sessions:
-        say("There are no Sessions yet. Start one with `forge chat` or `forge run PROMPT`.")
+        say(retyped("There are no Sessions yet. Start one with `forge chat` or `forge run PROMPT`."))
     table(
         [
             (
@@ -75,7 +75,7 @@ def show_pending(session_id: str, pending: Pending, *, err: bool) -> None:
             show_question(question, err=err)
         answers = (f"--answer {shlex.quote(one['id'])}=TEXT" for one in pending.request["questions"])
         command, remark = f"forge session answer {named} {' '.join(answers)}", ""
-    say("The Turn waits for: ", styled(command, "cyan"), remark, err=err)
+    say("The Turn waits for: ", styled(retyped(command), "cyan"), remark, err=err)
 
 
 def show_policy(policy: Policy) -> None:

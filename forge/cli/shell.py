@@ -9,13 +9,22 @@ from typing import Annotated
 
 import typer
 
-from forge.cli.terminal import emit, say, styled
+from forge.cli.terminal import emit, names_server, retyped, say, styled
 from forge.cli.verbs import CONTROLLER_VERBS, OWN_VERBS
 from forge.protocol.errors import Code, ForgeError, as_error, suggest
 
+
+def not_empty(value: str | None) -> str | None:
+    """An empty value comes from a variable that is not set, and must not pass for an option left out."""
+    if value == "":
+        raise typer.BadParameter("it is empty.")
+    return value
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 CommandId = Annotated[
-    str | None, typer.Option(metavar="ID", help="Repeating a command with the same id repeats no effect.")
+    str | None,
+    typer.Option(metavar="ID", callback=not_empty, help="Repeating a command with the same id repeats no effect."),
 ]
 
 NO = 1
@@ -31,6 +40,7 @@ def new_app(help: str | None = None) -> typer.Typer:
 
 def run(package: str, verb: str, arguments: list[str]) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
+    names_server.set(any(argument.partition("=")[0] == "--server" for argument in arguments))
     try:
         command = typer.main.get_command(_app(package, verb))
         with command.make_context(f"forge {verb}", list(arguments)) as context:
@@ -47,6 +57,7 @@ def run(package: str, verb: str, arguments: list[str]) -> int:
         if os.environ.get("FORGE_DEBUG"):
             sys.excepthook(type(raised), raised, raised.__traceback__)
         error = _as_error(raised, verb)
+    error.hint = error.hint and retyped(error.hint)
     if "--json" in arguments:
         emit({"error": error.to_json()})
     say(styled("Error: ", "red"), error.message, err=True)
@@ -88,7 +99,9 @@ def _as_error(raised: BaseException, verb: str) -> ForgeError:
             hint = "Run it again to go on. Replies so far are saved." if verb in _RESUMING else None
             return ForgeError(Code.CANCELLED, "Interrupted.", hint=hint)
         case typer.TyperException():
-            return ForgeError(Code.VALIDATION, raised.format_message(), hint=f"See `forge {verb} --help`.")
+            message = raised.format_message()
+            cure = "Put text that has spaces in quotes. " * ("unexpected extra argument" in message)
+            return ForgeError(Code.VALIDATION, message, hint=f"{cure}See `forge {verb} --help`.")
     # Never left to Python, whose exit status of 1 would read as a verdict.
     return as_error(raised, "This is a fault in Forge. FORGE_DEBUG=1 shows where.")
 

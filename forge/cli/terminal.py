@@ -5,11 +5,15 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import NamedTuple, TextIO
 
 import typer
 
 from forge.protocol.text import visible
+
+names_server = ContextVar("names_server", default=False)
+"""Whether this command was given `--server`."""
 
 
 class Styled(NamedTuple):
@@ -68,7 +72,14 @@ def show_diff(diff: str, *, err: bool = False) -> None:
 
 def show_next(command: str | None) -> None:
     if command:
-        say("Next: ", styled(command, "cyan"))
+        say("Next: ", styled(retyped(command), "cyan"))
+
+
+def retyped(hint: str) -> str:
+    """Points the commands in a hint at this command's server. Its URL holds a token, so that is left to be typed."""
+    if not names_server.get():
+        return hint
+    return re.sub(r"\bforge (session \w+|chat|run)\b(?! --help)", r"\g<0> --server URL", hint)
 
 
 def emit(value: object) -> None:

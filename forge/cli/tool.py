@@ -1,23 +1,23 @@
 """`forge tool`"""
 
-import sys
-from json import detect_encoding
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from forge.cli.asking import TerminalToolSession
+from forge.cli.piped import read_text
 from forge.cli.shell import NO, Json, exit_status, new_app
 from forge.cli.terminal import emit, is_interactive, say, styled, table
 from forge.environment import ForgeEnvironment
-from forge.protocol.errors import Code, ForgeError
+from forge.protocol.errors import Code
 from forge.protocol.text import clipped
 from forge.protocol.tools import Caller
 
 app = new_app("List an agent's tools, or make one governed call.")
 
 Folder = Annotated[Path, typer.Option(metavar="DIR", help="The folder that tools may change.")]
+MAX_PIPED = 256 * 2**20
 _UNFINISHED = (Code.SANDBOX_VIOLATION, Code.WORKER_LOST)
 
 
@@ -50,9 +50,10 @@ def call(
     json: Json = False,
 ) -> int:
     """Make one call. A call that needs approval asks at a terminal, and is refused without one."""
+    arguments = read_text("-", MAX_PIPED) if arguments == "-" else arguments
     session = TerminalToolSession() if is_interactive() else None
     with ForgeEnvironment(cwd, session=session).runtime() as runtime:
-        result = runtime.call_tool(name, _piped() if arguments == "-" else arguments, caller=Caller("cli"))
+        result = runtime.call_tool(name, arguments, caller=Caller("cli"))
     if json:
         emit(result.to_json())
     else:
@@ -61,15 +62,6 @@ def call(
     if name == "exec_command" and "session_id" in (result.structured or {}):
         say("The command was still running, and has been ended. To keep it, use `forge mcp` or Python.", err=True)
     return exit_status(result.code) if result.code in _UNFINISHED else NO * result.is_error
-
-
-def _piped() -> str:
-    data = sys.stdin.buffer.read()
-    try:
-        return data.decode(detect_encoding(data))  # PowerShell writes a byte order mark, or UTF-16
-    except UnicodeDecodeError as error:
-        message = f"The arguments on stdin are not text: byte {error.start} is not {error.encoding}."
-        raise ForgeError(Code.VALIDATION, message, hint="Send a JSON object in UTF-8.") from None
 
 
 def _first_sentence(text: str) -> str:

@@ -29,7 +29,9 @@ class Transcript:
         self._screen, self._with_input = screen, with_input
         self._doing = "Working"
         self._unfinished = ""
-        """Of the reply. Off a terminal that is all of it, because the last reply belongs on stdout instead."""
+        """The reply's last row, on a terminal."""
+        self._held: list[str] = []
+        """The whole reply, off a terminal, because the last reply belongs on stdout instead."""
         self._is_replying = self._is_code = False
         self._call: _Output | None = None
 
@@ -99,15 +101,16 @@ class Transcript:
                 return
             screen.gap()
             self._is_replying = True
-        self._unfinished += text
-        if screen.is_live:
-            *lines, self._unfinished = self._unfinished.split("\n")
-            for line in lines:
-                self._reply_line(line)
-            if not (self._is_code or self._unfinished.endswith("\r")):
-                *rows, self._unfinished = screen.rows(self._unfinished)
-                for row in rows:
-                    screen.line(row)
+        if not screen.is_live:
+            self._held.append(text)
+            return
+        *lines, self._unfinished = (self._unfinished + text).split("\n")
+        for line in lines:
+            self._reply_line(line)
+        if not (self._is_code or self._unfinished.endswith("\r")):
+            *rows, self._unfinished = screen.rows(self._unfinished)
+            for row in rows:
+                screen.line(row)
 
     def _reply_line(self, line: str) -> None:
         line = line.removesuffix("\r")
@@ -122,10 +125,11 @@ class Transcript:
 
     def _end_reply(self) -> None:
         if self._is_replying:
-            for line in self._unfinished.rstrip().split("\n") if self._unfinished.strip() else ():
+            rest = "".join([*self._held, self._unfinished]).rstrip()
+            for line in rest.split("\n") if rest else ():
                 self._reply_line(line)
             self._screen.gap()
-        self._unfinished, self._is_replying, self._is_code = "", False, False
+        self._unfinished, self._held, self._is_replying, self._is_code = "", [], False, False
 
     def _prose(self, text: str) -> Styled:
         return styled(text, "cyan" if self._is_code else None, bold=False)

@@ -28,7 +28,7 @@ class Fact(NamedTuple):
 def parse_command(fields: object) -> Command:
     # Checked first, because a later major version may not fit the model at all.
     if isinstance(fields, dict) and isinstance(version := fields.get("version"), dict):
-        require_format("The command", version.get("major"), MAJOR)
+        require_format("The command", version.get("major", MAJOR), MAJOR)
     return validate(Command, fields, "The command")
 
 

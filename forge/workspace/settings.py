@@ -48,6 +48,8 @@ def _describe(problem: ErrorDetails) -> str:
         return f"unknown key '{key}'. Remove it."
     if problem["type"] == "tuple_type":
         return f"{key}: must be a list. Put it in [brackets]."
+    if problem["type"] == "string_unicode":
+        return f"{key}: the text is not UTF-8."
     # The value itself is never echoed: it may be an API key pasted in the wrong place.
     message = problem["msg"].removeprefix("Value error, ")
     return f"{key}: {message}" if key else message

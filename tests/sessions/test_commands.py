@@ -98,12 +98,17 @@ def test_an_artifact_is_written_out_exactly(forge):
     ("arguments", "words"),
     [
         (["run", " "], "empty"),
-        (["run", "say \udcff"], "The prompt"),
+        (["run", "say \udcff"], "The prompt: input: the text is not UTF-8"),
         (["run", "say it", "--set", "max_step=3"], "max_steps"),
         (["run", "say it", "--set", "max_steps"], "no value"),
         (["run", "say it", "--provider", "defualt"], "default"),
         (["run", "say it", "--session", "abc", "--set", "max_steps=3"], "new Session"),
         (["run", "say it", "--server", "nonsense"], "forge serve"),
+        (["run", "say it", "--server", ""], "empty"),
+        (["run", "say it", "--command-id", ""], "empty"),
+        (["run", "say it", "--expected-seq", "5"], "--session"),
+        (["run", "say", "it"], "in quotes"),
+        (["session", "create", "--id", "latest"], "another id"),
         (["chat"], "forge run"),
         (["session", "show"], "no Sessions yet"),
         (["session", "show", "../x"], "no Session"),
@@ -117,6 +122,13 @@ def test_bad_input_is_exit_2_and_makes_no_session(forge, arguments, words):
     error = forge(*arguments, "--json", status=2)["error"]
     assert words in f"{error['message']} {error['hint']}"
     assert forge("session", "list", "--json") == {"sessions": []}
+
+
+def test_a_misspelt_key_of_an_envelope_is_refused_unless_a_newer_client_wrote_it(forge, place):
+    envelope = {"kind": "CreateSession", "command_id": "a", "session_id": "s", "payload": {"polcy": {}}}
+    place.write({"now.json": json.dumps(envelope), "newer.json": json.dumps(envelope | {"version": {"minor": 99}})})
+    assert "Did you mean 'policy'?" in forge("session", "send", "now.json", status=2).err
+    forge("session", "send", "newer.json")
 
 
 def test_an_approval_is_shown_whole_and_needs_its_id(forge, place):
@@ -171,6 +183,10 @@ def test_a_server_is_used_from_anywhere(forge, place, tmp_path, monkeypatch):
     with Server(place.root) as server:
         monkeypatch.chdir(tmp_path)
         assert forge("run", "shell touch made", "--server", server.url).out == "Done.\n"
+        assert "Next: forge chat --server URL --session " in forge("session", "show", "--server", server.url).out
+        assert (
+            "`forge session list --server URL`" in forge("session", "show", "z", f"--server={server.url}", status=2).err
+        )
         monkeypatch.setenv("FORGE_SERVER", server.url)
         assert forge("session", "show", "--json")["session"]["workspace"] == str(place.root.resolve())
     assert (place.root / "made").exists()
