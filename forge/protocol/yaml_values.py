@@ -58,6 +58,8 @@ class Document:
             event: Any = next(self._events)
         except yaml.MarkedYAMLError as error:
             self.line = error.problem_mark.line + 1 if error.problem_mark else self.line
+            if "nesting depth" in str(error.problem):  # the parser has looked ahead, to a limit of its own
+                self._check_depth(MAX_DEPTH + 1)
             cure = "Indent with spaces, and quote text that holds ': ' or starts with a symbol."
             # A key that is not seen as one shows on the line after it.
             cure = pasted(self._text, self.line) or pasted(self._text, self.line - 1) or cure

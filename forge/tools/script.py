@@ -9,6 +9,8 @@ from typing import NamedTuple
 lazy import tree_sitter_bash
 lazy from tree_sitter import Language, Node, Parser
 
+from forge.protocol.errors import Code, ForgeError
+
 type Words = tuple[str | None, ...]
 """None stands for a word that is not known until the script runs."""
 
@@ -23,7 +25,9 @@ _PLAIN = frozenset(
     {"program", "list", "pipeline", "command", "command_name", "comment", "&&", "||", ";", "|"}
     | {"word", "number", "string", "string_content", "raw_string", "concatenation", '"'}
 )
+MAX_NESTING = 1000
 _DEEPEST = 8
+_MOST_INNER = 1000
 _LONGEST_PREFIX = 64
 
 
@@ -38,14 +42,19 @@ class Script(NamedTuple):
     """The folder and the text, if the whole script hands one heredoc to apply_patch."""
 
 
-def parse(text: str, depth: int = 0) -> Script:
+def parse(text: str) -> Script:
+    return _parse(text, 0, set())
+
+
+def _parse(text: str, depth: int, read: set[str]) -> Script:
+    """`read` holds the inner scripts so far. Wrappers reach each in many ways, and once is enough."""
     if patch := _patch(text):
         return Script([(PATCH_COMMANDS[0],)], [], True, patch)
     source = text.encode(errors="replace")
     root = Parser(_bash()).parse(source).root_node
     nodes = list(_walk(root))
     commands = [_words(node) for node in nodes if node.type == "command"]
-    implied = [inner for words in commands for inner in _implied(words, depth)]
+    implied = [inner for words in commands for inner in _implied(words, depth, read)]
     # Where this parser is lost, or joins a continued line differently, bash may see a command that it does not.
     if root.has_error or any(_is_cut_word(node, source) for node in nodes):
         implied.append((None,))
@@ -59,10 +68,14 @@ def _bash() -> Language:
 
 
 def _walk(root: Node) -> Iterator[Node]:
-    waiting = [root]
+    waiting = [(root, 0)]
     while waiting:
-        yield (node := waiting.pop())
-        waiting += reversed(node.children)
+        node, depth = waiting.pop()
+        if depth > MAX_NESTING:
+            message = f"The script has over {MAX_NESTING:,} levels of syntax, from nesting or a chain of && and ||."
+            raise ForgeError(Code.VALIDATION, message, hint="Split it into lines.", origin="tool")
+        yield node
+        waiting += ((child, depth + 1) for child in reversed(node.children))
 
 
 def _is_cut_word(node: Node, source: bytes) -> bool:
@@ -98,7 +111,7 @@ def _literal(node: Node) -> str | None:
     return None
 
 
-def _implied(words: Words, depth: int) -> Iterator[Words]:
+def _implied(words: Words, depth: int, read: set[str]) -> Iterator[Words]:
     starts = [0]
     if program(words) in WRAPPERS:
         # Each wrapper has options of its own, so any later word may be the program.
@@ -110,8 +123,12 @@ def _implied(words: Words, depth: int) -> Iterator[Words]:
             named = named or bool(word and not re.match(r"-|\d|\w+=", word))
     for start in starts:
         for text in _nested_scripts(words[start : start + _LONGEST_PREFIX]):
-            inner = parse(text, depth + 1) if text is not None and depth < _DEEPEST else None
-            yield from (*inner.commands, *inner.implied) if inner else [(None,)]
+            if text is None or depth == _DEEPEST or len(read) == _MOST_INNER:
+                yield (None,)
+            elif text not in read:
+                read.add(text)
+                inner = _parse(text, depth + 1, read)
+                yield from (*inner.commands, *inner.implied)
 
 
 def _nested_scripts(words: Words) -> list[str | None]:

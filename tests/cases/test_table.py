@@ -60,6 +60,7 @@ def test_case_data_is_never_rendered(file):
         ("- {a: x, assertions: []}", "c.yaml", "Call it 'assert'"),
         ("a b,a_b\n1,2\n", "c.csv", "name the same column"),
         (",".join(f"c{n}" for n in range(1001)), "c.csv", "more than 1,000 columns"),
+        (",".join(f"c{n}" for n in range(3000)), "c.csv", "more than 1,000 columns"),
         ("a,b\n1,2\ncafé,3\n".encode("cp1252"), "c.csv", "line 3: the text is not UTF-8. Save the file as UTF-8"),
         ("a,b\n1,2\n".encode("utf-16"), "c.csv", "not UTF-8"),
         ("a,b\n1,2\n".encode("utf-16-le"), "c.csv", "UTF-16"),

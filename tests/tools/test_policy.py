@@ -213,3 +213,11 @@ def test_a_word_in_place_of_a_list_is_explained(root):
     Project(root).write({".pulsing/forge.toml": '[tools]\nhidden = ".env"\n'})
     with refused("validation", "tools.hidden: must be a list"):
         ForgeEnvironment(root).runtime()
+
+
+def test_a_script_too_tangled_to_read_is_refused_or_unknown():
+    assert len(parse("true && " * 900 + "true").commands) == 901
+    with refused("validation", "1,000 levels"):
+        parse("echo " + "$(" * 20_000 + ")" * 20_000)
+    implied = parse("env eval " * 20 + "git push").implied
+    assert ("git", "push") in implied and (None,) in implied

@@ -69,7 +69,7 @@ def test_a_function_of_the_engine_is_no_variable_unless_it_is_used_as_one():
 ALIASES = "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 RUNAWAYS = {
     "aliases": ("p.yaml", f"- role: user\n  a0: &a0 [x]\n{ALIASES}  content: *a12", "aliases grow"),
-    "deep YAML": ("p.yaml", "[" * 100 + "]" * 100, "64 deep"),
+    "deep YAML": ("p.yaml", "[" * 5000 + "]" * 5000, "64 deep"),
     "deep JSON": ("p.json", "[" * 200_000 + "]" * 200_000, "64 deep"),
     "digits": ("p.json", f"[{'1' * 5000}]", "too many digits"),
     "operators": ("p.md", "{{ 1" + "+1" * 100_000 + " }}", "500 operators"),

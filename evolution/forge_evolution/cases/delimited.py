@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from forge.protocol.errors import ForgeError
 from forge.protocol.mistakes import mistake, place, quoted
-from forge_evolution.cases.columns import RESERVED, Columns, column_key
+from forge_evolution.cases.columns import MAX_COLUMNS, RESERVED, Columns, column_key
 from forge_evolution.cases.table import Row
 
 MAX_CELL = 16_000_000
@@ -36,12 +36,13 @@ class _Record(NamedTuple):
 
     @property
     def extent(self) -> int:
-        return max(index for index, cell in enumerate(self.cells, 1) if cell.strip())
+        return next(index for index in range(len(self.cells), 0, -1) if self.cells[index - 1].strip())
 
     @property
     def is_lone_cell(self) -> bool:
         """As a title is. A heading beside an empty one for row numbers does not count."""
-        return sum(1 for cell in self.cells if cell.strip()) == 1 and not (len(self.cells) == self.extent == 2)
+        filled = list(islice(filter(str.strip, self.cells), 2))
+        return len(filled) == 1 and not (len(self.cells) == self.extent == 2)
 
 
 class _Layout(NamedTuple):
@@ -146,7 +147,8 @@ def _header_index(sample: list[_Record]) -> int | None:
 
 def _rows(header: _Record, records: Iterator[_Record], file: str, delimiter: str) -> Iterator[Row]:
     titles = header.cells[: header.extent]
-    named = [index for index, title in enumerate(titles) if title.strip()]
+    # One too many is enough to refuse a file that has lost its line breaks.
+    named = list(islice((index for index, title in enumerate(titles) if title.strip()), MAX_COLUMNS + 1))
     names = tuple(titles[index] for index in named)
     Columns().admit(names, place(file, header.line))
     width = len(titles)
