@@ -115,6 +115,9 @@ class Prompt:
             return ForgeError(Code.VALIDATION, f"{place}: '{name}' is undefined.", hint=suggest(name, values))
         if error.kind == "OutOfFuel":
             return ForgeError(Code.DEADLINE_EXCEEDED, f"{place}: the template ran for over {FUEL:,} steps.")
+        # Of a mistake in an included file, only the engine's full text has the cause.
+        if error.kind == "BadInclude" and (causes := re.findall(r"(?m)^caused by: (.*)", str(error))):
+            return mistake(place, f"{causes[-1]}.", "Correct the included file.")
         reason = error.detail or re.sub(r" \(in .*", "", error.message)
         cure = pasted(error.template_source or "", error.line or 0) if error.kind == "SyntaxError" else None
         return mistake(place, f"{reason}.", cure or "To keep braces as text, wrap them in {% raw %}...{% endraw %}.")

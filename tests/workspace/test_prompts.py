@@ -57,6 +57,11 @@ def test_a_mistake_is_named_with_its_place(path, text, words):
         render(path, text, text="x")
 
 
+def test_a_mistake_in_an_included_file_is_named_with_its_place():
+    with refused("validation", "undefined", "tone.md:2"):
+        render("p.md", '{% include "tone.md" %}', {"tone.md": b"Be\n{{ x }}"})
+
+
 def test_a_role_may_be_in_any_letter_case():
     assert render("p.yaml", "- {role: System, content: a}") == [{"role": "system", "content": "a"}]
 

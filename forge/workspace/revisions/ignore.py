@@ -137,7 +137,9 @@ def _atomic(regex: bytes) -> bytes:
 def plain(source: Source) -> Source:
     """With no NUL, which parts the fields of a stored source."""
     kind, _, text = source
-    if kind == FORGE and text.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # as `echo` in PowerShell writes it
+    if kind != FORGE:
+        # Git reads a line only up to its first NUL.
+        return source._replace(text=re.sub(rb"\0.*", b"", text))
+    if text.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # as `echo` in PowerShell writes it
         text = text.decode("utf-16", "replace").encode()
-    # Git reads a line up to its first NUL, and so finds no rule in UTF-16.
-    return source._replace(text=re.sub(rb"\0.*", b"", text))
+    return source._replace(text=text.replace(b"\0", b""))
