@@ -191,7 +191,7 @@ def test_commands_get_the_certificates_and_the_release_file_that_pip_needs(root,
 @pytest.mark.parametrize(
     ("program", "script"),
     [
-        ("python3", "python3 -m venv --without-pip env && env/bin/python -c 'import ssl; print(42)'"),
+        ("python3", "python3 -m venv --without-pip env\nenv/bin/python -c 'import ssl; print(42)'"),
         ("node", "npm init -y >/dev/null && npm pkg set scripts.go='node -p 6*7' && npm run -s go"),
         (
             "cargo",
