@@ -11,12 +11,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import yaml
-
 from forge.cluster.app_spec import VERSION, ActorSpec, Application, ApplicationSpec
 from forge.protocol.canonical import digest
+from forge.protocol.decoding import decode_data
 from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.events import require_format
+from forge.protocol.yaml_values import Document
 from forge.workspace.settings import validate
 
 MAX_BYTES = 2**20
@@ -84,37 +84,10 @@ def _module(file: Path) -> ModuleType:
     return module
 
 
-class _Loader(yaml.SafeLoader):
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # a few lines of them can stand for gigabytes
-            raise yaml.MarkedYAMLError(problem="aliases are not read", problem_mark=self.get_mark())
-        return super().compose_node(parent, index)
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        try:
-            return super().construct_object(node, deep)
-        except ValueError, LookupError, AttributeError:  # PyYAML's ways to fail on such as 2025-13-01 or `!!bool x`
-            problem = f"this is not a valid {node.tag.rpartition(':')[2]}"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' comes twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def _yaml(file: Path) -> dict[str, Any]:
     if file.stat().st_size > MAX_BYTES:
         raise ForgeError(Code.VALIDATION, f"{file} is over {MAX_BYTES >> 20} MiB.", hint="Keep data in other files.")
-    try:
-        fields = yaml.load(file.read_bytes(), _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        message = f"{file}{line}: {getattr(error, 'problem', 'this is not YAML in UTF-8')}."
-        raise ForgeError(Code.VALIDATION, message, hint="Correct the YAML at that place.") from None
+    fields = Document(decode_data(file.read_bytes(), str(file)), str(file), most_aliased=MAX_BYTES).value()
     if not isinstance(fields, dict):
         raise ForgeError(Code.VALIDATION, f"{file} holds no application.", hint="Give it version, name and services.")
     return fields
