@@ -90,7 +90,7 @@ def test_empty_reflections_are_asked_for_again_once_the_model_is_repaired(projec
 def test_without_gepa_the_error_says_how_to_get_it(project, model, monkeypatch):
     create(project)
     monkeypatch.setitem(sys.modules, "gepa", None)
-    with refused(Code.VALIDATION, "evolution[gepa]"):
+    with refused(Code.VALIDATION, "pip install --ignore-requires-python gepa"):
         project.api().evolve("triage", Plan(200))
     assert not model.requests
 

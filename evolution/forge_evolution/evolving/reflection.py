@@ -46,7 +46,8 @@ class Gepa:
             raise ForgeError(
                 Code.VALIDATION,
                 "The default proposer needs the package gepa, which is not installed beside the controller.",
-                hint="In a clone of Forge: pip install . './evolution[gepa]'   Or use --proposer few-shot.",
+                # Its metadata stops short of Python 3.15, on which it runs. uv pays no heed to such a bound.
+                hint="Run: pip install --ignore-requires-python gepa==0.1.4   Or use --proposer few-shot.",
             )
 
     def propose(self, search: Search) -> Iterator[Files]:
