@@ -27,7 +27,7 @@ from forge_evolution.candidates import freeze
 from forge_evolution.context import Capability
 from forge_evolution.judge import Judge
 from tests.benchmarks.timing import cost_of, mock_server
-from tests.project import GOOD, Project, git
+from tests.project import GOOD, Project, cases, git
 from tests.tools.over_mcp import connected
 from tests.web.serving import Server
 
@@ -108,6 +108,27 @@ def once(project):
     yield "pull", commands(Project(clone))("pull")
 
 
+def setting_up(folder, url):
+    """Those that make a workspace or a target, in a new one."""
+    project = Project(folder)
+    project.write({"prompts/triage.md": GOOD, "cases.csv": cases(200)})
+    git(folder, "init", "-q")
+    forge = commands(project)
+    yield "demo", forge("demo", folder.with_suffix(".demo"))
+    yield "init", forge("init")
+    yield (
+        "target add",
+        forge("target", "add", "prompts/triage.md", "--cases", "cases.csv", "--model", "mock", "--base-url", url),
+    )
+    project.edit(".pulsing/forge.toml", "\n[targets.triage]", '\n[targets.triage]\npublish = "published"')
+    yield "publish", forge("publish", "triage")
+    yield "split", forge("split", "triage")
+    # The active version gets every case right, so the search spends its calls and finds nothing.
+    yield "evolve", lambda: project.forge("evolve", "triage", "--max-calls", 600, "--proposer", "few-shot", status=1)
+    shutil.copytree(Path(__file__).parents[1] / "promptfoo/projects/triage", imported := folder.with_suffix(".import"))
+    yield "import", commands(Project(imported))("import", "promptfoo", ".")
+
+
 def by_python(project):
     api = project.api()
     edit(project)
@@ -181,6 +202,10 @@ def main():
             for way, steps in (("command", by_command), ("Python", by_python), ("HTTP", by_http), ("MCP", by_mcp)):
                 take(way, steps)
         take("once", once)
+        for verb, act in setting_up(Path(scratch, "first"), url):
+            start = time.perf_counter()
+            act()
+            print(f"{verb:<18}{'setup':<9}{(time.perf_counter() - start) * 1000:>8.1f} ms")
     print(f"floor: {median(seconds.pop('floor')) * 1000:.0f} ms")
     for verb, way in dict.fromkeys(key[:2] for key in seconds):
         new, long = (median(seconds[verb, way, size]) * 1000 for size in ("new", "long"))
