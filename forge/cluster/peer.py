@@ -26,6 +26,14 @@ class Lost(ForgeError):
         super().__init__(Code.WORKER_LOST, f"Lost touch with {who}.", hint=hint, retryable=True, origin="cluster")
 
 
+def line_of(frame: Frame) -> bytes:
+    """The sender refuses a long one, since the other end could only hang up on it."""
+    if len(data := json.dumps(frame).encode()) >= MAX_FRAME:
+        message = f"A message between nodes may have at most {MAX_FRAME >> 20} MiB."
+        raise ForgeError(Code.VALIDATION, message, hint="Send less at a time.")
+    return data + b"\n"
+
+
 class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
@@ -35,11 +43,9 @@ class Channel:
         return cls(*await asyncio.open_connection(sock=connection, limit=MAX_FRAME))
 
     def post(self, frame: Frame) -> None:
-        if len(data := json.dumps(frame).encode()) >= MAX_FRAME:
-            message = f"A message between nodes may have at most {MAX_FRAME >> 20} MiB."
-            raise ForgeError(Code.VALIDATION, message, hint="Send less at a time.")
+        line = line_of(frame)
         if not self._writer.is_closing():
-            self._writer.write(data + b"\n")
+            self._writer.write(line)
 
     async def send(self, frame: Frame) -> None:
         """If the other end has gone, the reader hears so; nothing is raised."""
@@ -134,10 +140,16 @@ class Peer:
                 )
             await self._channel.send({"re": number, "value": await self._handlers[op](**arguments)})
         except ForgeError as error:
-            self._channel.post({"re": number, "error": error.to_json()})
+            self._refuse(number, error)
         except Exception as error:
             code = Code.STORAGE_ERROR if isinstance(error, OSError) else Code.INTERNAL
-            self._channel.post({"re": number, "error": ForgeError(code, f"{type(error).__name__}: {error}").to_json()})
+            self._refuse(number, ForgeError(code, f"{type(error).__name__}: {error}"))
+
+    def _refuse(self, number: int, error: ForgeError) -> None:
+        try:
+            self._channel.post({"re": number, "error": error.to_json()})
+        except ForgeError as too_long:  # an error may quote what it was sent, and the caller still needs an answer
+            self._channel.post({"re": number, "error": too_long.to_json()})
 
 
 async def answer(connection: socket.socket, handlers: Handlers) -> None:

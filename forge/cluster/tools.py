@@ -12,7 +12,7 @@ from typing import Any
 
 from forge.cluster import names
 from forge.cluster.node import Node
-from forge.cluster.peer import Channel
+from forge.cluster.peer import Channel, line_of
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.tools import ToolResult
 from forge.session.home import Adapters, Home
@@ -83,8 +83,9 @@ class ActorLink(Link):
             self._reader.start()
 
     def send(self, frame: Frame) -> None:
+        line = line_of(frame)
         with self._writing, suppress(OSError):
-            self._connection.sendall(json.dumps(frame).encode() + b"\n")
+            self._connection.sendall(line)
 
     def close(self, *, patiently: bool = True) -> None:
         self._hang_up()

@@ -1,15 +1,19 @@
 """Joining a cluster, and the tool worker that it shares."""
 
+import asyncio
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from forge import ForgeEnvironment
-from forge.cluster import Node, tool_worker
+from forge import ForgeEnvironment, ForgeError
+from forge.cluster import Node, peer, tool_worker
+from forge.protocol.errors import Code
 from tests.cluster.nodes import PASSPHRASE, eventually, running, worker
 from tests.refusals import refused
+from tests.sessions.agents import in_loop
 
 # What a program that uses Pulsing itself would send: any object, pickled.
 PICKLER = """import asyncio, os, sys, pulsing
@@ -110,3 +114,31 @@ def test_a_command_ends_with_its_caller_or_its_node_and_is_not_repeated(tmp_path
                 assert call.result().code == "worker_lost"
                 eventually(lambda: not running("61.25"))
     assert (tmp_path / "count").read_text() == "once\nonce\n"
+
+
+def test_a_call_too_long_to_send_is_refused_and_the_callers_commands_live_on(node, tmp_path, monkeypatch):
+    monkeypatch.setattr(peer, "MAX_FRAME", 2**20)
+    with ForgeEnvironment(tmp_path).runtime(tool_worker(node)) as runtime:
+        started = runtime.call_tool("exec_command", {"cmd": "read line", "tty": True, "yield_time_ms": 250})
+        result = runtime.call_tool("Write", {"file_path": "long", "content": "é" * 2**18})
+        assert (result.code, "at most 1 MiB" in result.content) == ("validation", True)
+        session = {"session_id": started.structured["session_id"]}
+        assert not runtime.call_tool("write_stdin", session | {"chars": "on\n"}).is_error
+
+
+@pytest.mark.parametrize("failure", [ValueError, lambda words: ForgeError(Code.CONFLICT, words)])
+@in_loop
+async def test_an_error_too_long_to_send_still_answers_its_call(monkeypatch, failure):
+    async def fail(length):
+        raise failure("x" * length)
+
+    monkeypatch.setattr(peer, "MAX_FRAME", 2**20)
+    ours, theirs = socket.socketpair()
+    answering = asyncio.create_task(peer.answer(theirs, {"fail": fail}))
+    caller = peer.Peer(await peer.Channel.over(ours), "the actor")
+    with refused("validation", "at most 1 MiB"):
+        await caller.call("fail", length=2**20)
+    with pytest.raises(ForgeError, match="xxx"):
+        await caller.call("fail", length=3)
+    await caller.close()
+    await answering
