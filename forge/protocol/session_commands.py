@@ -1,9 +1,11 @@
 """What a client can ask of a Session, and the envelope that carries it."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from forge.protocol.errors import Code, ForgeError
 from forge.protocol.events import CURRENT, Version
 from forge.protocol.records import Record
 from forge.protocol.session_policy import PolicyChange
@@ -114,6 +116,13 @@ class Command(Payload):
     actor: Label | None = None
     """Who is acting, for the record."""
     payload: dict[str, Any] = Field(default_factory=dict)
+
+    def to_wire(self) -> bytes:
+        """In UTF-8, since the longest input may not fit in ASCII's escapes. A lone surrogate keeps its escape."""
+        text = json.dumps(self.to_json(), ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+        if len(data := text.encode(errors="backslashreplace")) > MAX_COMMAND_BYTES:
+            raise ForgeError(Code.VALIDATION, f"The command is over {MAX_COMMAND_BYTES >> 20} MiB.", hint="Send less.")
+        return data
 
 
 class Receipt(Payload):

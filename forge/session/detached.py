@@ -67,7 +67,7 @@ class DetachedForgeClient(LocalForgeClient):
         """Many commands may be under way. The host answers in their order, and the lock is taken in that order."""
         async with self._starting:
             reader, writer = await self.start_host()
-        writer.write(command.to_bytes() + b"\n")
+        writer.write(command.to_wire() + b"\n")
         async with self._reading:
             with suppress(OSError):
                 return await reader.readline()

@@ -75,7 +75,7 @@ async def forward(folder: SessionFolder, command: Command, seconds: float = PATI
         with _address(folder) as address:
             reader, writer = await asyncio.open_unix_connection(address, limit=MAX_COMMAND_BYTES)
         try:
-            writer.write(token + command.to_bytes() + b"\n")
+            writer.write(token + command.to_wire() + b"\n")
             # An owner that was suspended with Ctrl-Z takes the connection and says nothing.
             return read_reply(await asyncio.wait_for(reader.readline(), seconds))
         finally:

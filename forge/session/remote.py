@@ -50,7 +50,7 @@ class RemoteForgeClient(ForgeClient):
         )
 
     async def execute(self, command: Command) -> Receipt:
-        return Receipt.model_validate_json(await self._request("POST", "/api/commands", command.to_bytes()))
+        return Receipt.model_validate_json(await self._request("POST", "/api/commands", command.to_wire()))
 
     async def get_snapshot(self, session_id: str) -> Snapshot:
         return Snapshot.model_validate_json(await self._request("GET", _path(session_id)))

@@ -9,7 +9,10 @@ import psutil
 import pytest
 
 from forge import ForgeError, RemoteForgeClient
+from forge.protocol.session_commands import MAX_COMMAND_BYTES, MAX_INPUT, Command
+from forge.session.detached import DetachedForgeClient
 from tests.mock_model import Answer, MockModel, steps
+from tests.refusals import refused
 from tests.sessions.agents import furnished, in_loop, shell, streamed, turn, until
 from tests.tools.processes import eventually
 from tests.web.serving import Server
@@ -183,3 +186,21 @@ def test_the_browser_gets_a_ticket_that_works_once_and_a_new_token_ends_the_old(
         server.stop()
         server.start("--new-token")
         assert http.get(old).status_code == 401 and http.get(server.url).status_code == 200
+
+
+@in_loop
+async def test_the_longest_input_arrives_in_any_script_and_a_longer_command_harms_no_turn(tmp_path, model):
+    place, longest = furnished(tmp_path / "project", model.url), "\U0001f600" * MAX_INPUT
+    model.answer = steps(shell("echo before; until [ -e go ]; do sleep 0.05; done"), Answer("Done."))
+    with Server(place.root) as server:
+        async with RemoteForgeClient(server.url) as client, DetachedForgeClient(place.root) as direct:
+            first, second = [(await client.create_session()).session_id for _ in range(2)]
+            await turn(direct, first, "go", "tool.output_delta")
+            payload = {"input": "go", "more": "x" * MAX_COMMAND_BYTES}
+            with refused("validation", "32 MiB"):
+                await direct.execute(Command(kind="StartTurn", command_id="long", session_id=second, payload=payload))
+            place.write({"go": ""})
+            await until(direct, first, "turn.completed")
+            model.answer = lambda _: "Done."
+            assert (await turn(client, second, longest))[-1].kind == "turn.completed"
+    assert longest in model.requests[-1].body["messages"][-1]["content"]
