@@ -48,14 +48,15 @@ class McpServer:
         try:
             listed = await self.ask(self._list, self.table.start_timeout)
         except (ForgeError, MCPError) as error:
+            if isinstance(error, ForgeError) and error.code is Code.VALIDATION:
+                raise ForgeError(Code.VALIDATION, f"{self._place}: {error.message}", hint=error.hint) from None
             hint = "Check the table. A command sees only what the sandbox and the table's grants allow."
             raise ForgeError(Code.WORKER_LOST, f"{self._place}: {error.message}", hint=hint, origin="worker") from None
         for name in self.table.tools or ():
             if name not in listed:
                 message = f"{self._place}: the server has no tool '{name}'."
                 raise ForgeError(Code.VALIDATION, message, hint=suggest(name, listed))
-        allowed = listed if self.table.tools is None else self.table.tools
-        tools: list[ToolExecutor[Any]] = [McpTool(self, tool) for name, tool in listed.items() if name in allowed]
+        tools: list[ToolExecutor[Any]] = [tool for tool in listed.values() if tool]
         if not tools:
             await self.end()
         return tools
@@ -87,17 +88,20 @@ class McpServer:
         if self._connection:
             await self._connection.close()
 
-    async def _list(self, client: Client) -> dict[str, types.Tool]:
-        listed: dict[str, types.Tool] = {}
-        cursor = None
+    async def _list(self, client: Client) -> dict[str, McpTool | None]:
+        """None for a tool that the table leaves out. Each page is checked as it comes, or all would fill the memory."""
+        listed: dict[str, McpTool | None] = {}
+        cursor, wanted = None, self.table.tools
         for _ in range(MAX_PAGES):
             page = await client.list_tools(cursor=cursor)
-            listed |= {tool.name: tool for tool in page.tools}
+            for tool in page.tools:
+                listed[tool.name] = McpTool(self, tool) if wanted is None or tool.name in wanted else None
             if len(listed) > MAX_TOOLS:
                 break
             if (cursor := page.next_cursor) is None:
                 return listed
-        raise ForgeError(Code.VALIDATION, f"The server lists more than {MAX_TOOLS:,} tools or {MAX_PAGES} pages.")
+        message = f"The server lists more than {MAX_TOOLS:,} tools or {MAX_PAGES} pages."
+        raise ForgeError(Code.VALIDATION, message, hint="Set the server to offer fewer tools.")
 
 
 class _Connection:

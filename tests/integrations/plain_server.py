@@ -22,6 +22,8 @@ def answer(request):
     if request["method"] == "tools/list":
         page = len(params["cursor"]) + 1 if "cursor" in params else 0
         tool = {"name": NAMES[page], "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+        if "wordy" in sys.argv and page:
+            tool["description"] = "x" * 2**18
         # The first cursor is empty, which is not the end.
         more = {"nextCursor": "" if "endless" in sys.argv else "." * page} if page + 1 < len(NAMES) else {}
         return {"tools": [tool], **more}

@@ -20,6 +20,7 @@ from forge import Cancellation, ForgeEnvironment, ForgeError, LocalToolSession
 from forge.workers.mcp_tool import fitted_name
 from tests.integrations import plain_server
 from tests.project import BIN
+from tests.refusals import refused
 from tests.tools.processes import eventually, new_mark, sleeping
 
 PLAIN = Path(plain_server.__file__).read_text()
@@ -203,6 +204,21 @@ def test_an_unusable_server_is_explained(add, start, keys, problem):
     add(**keys)
     with pytest.raises(ForgeError, match=rf"(?s)forge\.toml.*tools\.mcp\.plain.*{problem}"):
         start()
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [(["endless"], ("200 pages", "fewer tools")), (["endless", "wordy"], ("262,144 characters", "Name the others"))],
+)
+def test_a_list_is_refused_at_the_first_limit_that_it_passes(add, start, words, said):
+    add(words=words)
+    with refused("validation", *said):
+        start()
+
+
+def test_a_tool_that_the_table_leaves_out_may_be_too_long(add, start):
+    add(words=["wordy"], tools=["run"])
+    assert outside(start()) == ["mcp__plain__run"]
 
 
 def test_a_server_built_on_the_sdk_works_in_the_sandbox(configure, start):
