@@ -127,3 +127,13 @@ def test_numeric_accepts_each_gsm8k_solution_and_no_wrong_one(public_data):
 )
 def test_similarity_gives_partial_credit(scorer, output, value):
     assert score(scorer, output) == pytest.approx(value)
+
+
+@pytest.mark.parametrize("number", ["-" + "9" * 400, "9" + ",999" * 133, "0." + "9" * 399], ids=len)
+def test_only_digits_count_towards_the_longest_number(number):
+    assert score({"type": "numeric", "value": number}, number) == 1
+
+
+def test_texts_too_long_for_an_edit_distance_are_told_the_limit():
+    notes = scores([{"type": "edit_distance", "value": "a" * 100_000}], "b" * 200_000).notes
+    assert "10,000,000,000 pairs" in notes["edit_distance"]

@@ -61,7 +61,7 @@ class Numeric(Comparison):
 
 
 def _value(number: re.Match[str]) -> Fraction:
-    if len(number[0]) > MAX_DIGITS or abs(exponent := int(number["exponent"] or 0)) > MAX_DIGITS:
+    if sum(map(str.isdigit, number[0])) > MAX_DIGITS or abs(exponent := int(number["exponent"] or 0)) > MAX_DIGITS:
         raise Unscorable(f"the number has more than {MAX_DIGITS} digits")
     size = Fraction(number["digits"].replace(",", "")) * Fraction(10) ** exponent / int(number["divisor"] or 1)
     return -size if number["minus"] else size

@@ -40,7 +40,7 @@ class EditDistance(TextComparison):
         longest = max(len(output), len(expected))
         limit = longest if self.max_distance is None else min(longest, self.max_distance)
         if longest * min(len(output), len(expected), limit) > MAX_CHARACTER_PAIRS:
-            raise Unscorable("the texts are too long for an edit distance")
+            raise Unscorable(f"the texts make over {MAX_CHARACTER_PAIRS:,} pairs of characters to compare")
         distance = Levenshtein.distance(output, expected, score_cutoff=limit)
         if self.max_distance is None:
             return grade((longest - distance) / longest, self.threshold)
