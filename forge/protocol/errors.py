@@ -1,9 +1,12 @@
 """The one error that Forge raises. Commands render it once, at the edge."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any
 lazy from difflib import get_close_matches
+
+_IDS = ("session_id", "turn_id", "tool_call_id")
 
 
 class Code(StrEnum):
@@ -32,6 +35,9 @@ class ForgeError(Exception):
         retryable: bool = False,
         origin: str = "forge",
         details: dict[str, Any] | None = None,
+        session_id: str | None = None,
+        turn_id: str | None = None,
+        tool_call_id: str | None = None,
     ) -> None:
         super().__init__(message)
         self.code = code
@@ -40,12 +46,13 @@ class ForgeError(Exception):
         self.retryable = retryable
         self.origin = origin
         self.details = details or {}
+        self.session_id, self.turn_id, self.tool_call_id = session_id, turn_id, tool_call_id
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> ForgeError:
         """A code from a newer Forge reads as `internal`."""
         code = Code(fields["code"]) if fields["code"] in Code else Code.INTERNAL
-        known = {key: fields[key] for key in ("hint", "retryable", "origin", "details") if key in fields}
+        known = {key: fields[key] for key in ("hint", "retryable", "origin", "details", *_IDS) if key in fields}
         return cls(code, fields["message"], **known)
 
     def to_json(self) -> dict[str, Any]:
@@ -56,7 +63,18 @@ class ForgeError(Exception):
             "retryable": self.retryable,
             "origin": self.origin,
             "details": self.details,
+            **{key: value for key in _IDS if (value := getattr(self, key))},
         }
+
+
+@contextmanager
+def concerning(session_id: str, turn_id: str | None = None) -> Iterator[None]:
+    """Gives a ForgeError that passes through whichever of the ids it lacks."""
+    try:
+        yield
+    except ForgeError as error:
+        error.session_id, error.turn_id = error.session_id or session_id, error.turn_id or turn_id
+        raise
 
 
 def as_error(raised: BaseException, if_internal: str | None = None) -> ForgeError:

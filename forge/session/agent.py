@@ -80,7 +80,9 @@ class ForgeAgent:
         if last.kind == "turn.failed":
             raise ForgeError.from_json(last.payload["error"])
         if last.kind == "turn.cancelled":
-            raise ForgeError(Code.CANCELLED, "The Turn was cancelled.")
+            raise ForgeError(
+                Code.CANCELLED, "The Turn was cancelled.", session_id=last.session_id, turn_id=last.turn_id
+            )
         return TurnResult(last.session_id, last.turn_id, await self.client.field(last, "output"), usage)
 
     async def cancel(self) -> None:

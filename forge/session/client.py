@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from forge.protocol import session_commands as commands
 from forge.protocol.canonical import digest
-from forge.protocol.errors import Code, ForgeError, suggest
+from forge.protocol.errors import Code, ForgeError, concerning, suggest
 from forge.protocol.events import Event, new_id
 from forge.protocol.session_commands import Command, Payload, Receipt
 from forge.protocol.session_events import TURN_ENDINGS
@@ -163,7 +163,8 @@ class ForgeClient(ABC):
         command_id: str | None,
         expected_seq: int | None,
     ) -> Receipt:
-        return await self.execute(command(kind, fields, session_id, command_id, expected_seq=expected_seq))
+        with concerning(session_id):
+            return await self.execute(command(kind, fields, session_id, command_id, expected_seq=expected_seq))
 
 
 def command(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from forge.protocol import session_commands as commands
 from forge.protocol.canonical import digest_of
-from forge.protocol.errors import Code, ForgeError, suggest
+from forge.protocol.errors import Code, ForgeError, concerning, suggest
 from forge.protocol.events import MAJOR, require_format
 from forge.protocol.session_commands import CHANGES, Command, Payload
 from forge.protocol.session_state import Pending, SessionStatus, Snapshot, Turn, TurnStatus
@@ -33,11 +33,12 @@ def parse_command(fields: object) -> Command:
 
 
 def payload_of(command: Command) -> Payload:
-    require_format("The command", command.version.major, MAJOR)
-    if command.kind not in CHANGES:
-        message = f"There is no command '{command.kind}' that changes a Session."
-        raise ForgeError(Code.VALIDATION, message, hint=suggest(command.kind, CHANGES))
-    return validate(CHANGES[command.kind], command.payload, command.kind)
+    with concerning(command.session_id):
+        require_format("The command", command.version.major, MAJOR)
+        if command.kind not in CHANGES:
+            message = f"There is no command '{command.kind}' that changes a Session."
+            raise ForgeError(Code.VALIDATION, message, hint=suggest(command.kind, CHANGES))
+        return validate(CHANGES[command.kind], command.payload, command.kind)
 
 
 def fingerprint(command: Command, secret: list[str]) -> str:

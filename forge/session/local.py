@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from weakref import WeakValueDictionary
 
-from forge.protocol.errors import Code, ForgeError
+from forge.protocol.errors import Code, ForgeError, concerning
 from forge.protocol.events import Event
 from forge.protocol.session_commands import Command, CreateSession, Receipt
 from forge.protocol.session_state import Snapshot
@@ -37,45 +37,19 @@ class LocalForgeClient(ForgeClient):
         self._is_closing = False
 
     async def execute(self, command: Command) -> Receipt:
-        asked, folder = decisions.payload_of(command), self.home.folder(command.session_id)
-        is_new = isinstance(asked, CreateSession)
-        if is_new:
-            self.home.make_room()
-        deadline = time.monotonic() + doorway.PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            if self._is_closing:
-                raise ForgeError(Code.WORKER_LOST, "Forge is shutting down.", hint="Send it again.", retryable=True)
-            if owner := self._own(folder, create=is_new):
-                if receipt := await owner.handle(command, self._failures.get(folder.session_id)):
-                    return receipt
-                await owner.released.wait()
-            elif receipt := await doorway.forward(folder, command, deadline - time.monotonic()):
-                return receipt
-            else:
-                await asyncio.sleep(0.005)
-        message = f"Session {command.session_id} belongs to another process, which does not answer."
-        raise ForgeError(Code.CONFLICT, message, hint="Wait for it, or stop that process.", retryable=True)
+        with concerning(command.session_id):
+            return await self._deliver(command)
 
     async def get_snapshot(self, session_id: str) -> Snapshot:
-        folder = self.home.folder(session_id)
-        if owner := self._owners.get(session_id):
-            now = owner.journal.now
-            with suppress(ForgeError):
-                await owner.journal.flush()
-                return now
-        if decisions.needs_recovery(folder.snapshot(found := folder.replay())):
-            # A full or read-only disk still lets the Session be seen.
-            with suppress(ForgeError):
-                found = folder.replay() if await self._recover(folder) else found
-        if not found.is_known_synced:
-            await asyncio.to_thread(folder.sync)
-        return folder.snapshot(found)
+        with concerning(session_id):
+            return await self._snapshot(session_id)
 
     async def subscribe(self, session_id: str, after_seq: int = 0, *, follow: bool = True) -> AsyncGenerator[Event]:
         now, folder = await self.get_snapshot(session_id), self.home.folder(session_id)
         if not 0 <= after_seq <= now.seq:
             message = f"Session {session_id} has {now.seq:,} events, so there is no event {after_seq}."
-            raise ForgeError(Code.VALIDATION, message, hint="Give 0, or the last seq that you have seen.")
+            hint = "Give 0, or the last seq that you have seen."
+            raise ForgeError(Code.VALIDATION, message, hint=hint, session_id=session_id)
         at, bell = folder.log.position(after_seq), self._bells.setdefault(session_id, asyncio.Event())
         follow, quiet_since, recovered_at = follow and now.state != "closed", time.monotonic(), None
         while True:
@@ -119,6 +93,41 @@ class LocalForgeClient(ForgeClient):
         self._is_closing = True
         await asyncio.gather(*(owner.stop() for owner in list(self._owners.values())))
         self.home.close()
+
+    async def _deliver(self, command: Command) -> Receipt:
+        asked, folder = decisions.payload_of(command), self.home.folder(command.session_id)
+        is_new = isinstance(asked, CreateSession)
+        if is_new:
+            self.home.make_room()
+        deadline = time.monotonic() + doorway.PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            if self._is_closing:
+                raise ForgeError(Code.WORKER_LOST, "Forge is shutting down.", hint="Send it again.", retryable=True)
+            if owner := self._own(folder, create=is_new):
+                if receipt := await owner.handle(command, self._failures.get(folder.session_id)):
+                    return receipt
+                await owner.released.wait()
+            elif receipt := await doorway.forward(folder, command, deadline - time.monotonic()):
+                return receipt
+            else:
+                await asyncio.sleep(0.005)
+        message = f"Session {command.session_id} belongs to another process, which does not answer."
+        raise ForgeError(Code.CONFLICT, message, hint="Wait for it, or stop that process.", retryable=True)
+
+    async def _snapshot(self, session_id: str) -> Snapshot:
+        folder = self.home.folder(session_id)
+        if owner := self._owners.get(session_id):
+            now = owner.journal.now
+            with suppress(ForgeError):
+                await owner.journal.flush()
+                return now
+        if decisions.needs_recovery(folder.snapshot(found := folder.replay())):
+            # A full or read-only disk still lets the Session be seen.
+            with suppress(ForgeError):
+                found = folder.replay() if await self._recover(folder) else found
+        if not found.is_known_synced:
+            await asyncio.to_thread(folder.sync)
+        return folder.snapshot(found)
 
     def _own(self, folder: SessionFolder, *, create: bool = False) -> Owner | None:
         """The caller must hand a new Owner something at once, since only that leads to its release."""

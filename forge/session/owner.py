@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from forge.protocol import session_commands as commands
-from forge.protocol.errors import Code, ForgeError, as_error
+from forge.protocol.errors import Code, ForgeError, as_error, concerning
 from forge.protocol.events import Event
 from forge.protocol.session_commands import Command, Payload, Receipt
 from forge.protocol.session_state import Pending, SessionStatus, TurnStatus
@@ -60,7 +60,10 @@ class Owner:
                 if not self._loop and self.journal.replayed.state and decisions.needs_recovery(self.journal.now):
                     message = "The process that ran the Turn was lost."
                     await self._abandon(lost_to or ForgeError(Code.WORKER_LOST, message, hint="Start another Turn."))
-                return await self._carry_out(command) if command else None
+                if command is None:
+                    return None
+                with concerning(command.session_id, self._turn_of(command)):
+                    return await self._carry_out(command)
             except ForgeError:
                 raise
             except Exception as error:
@@ -68,6 +71,13 @@ class Owner:
             finally:
                 if not self._loop:
                     await self._release()
+
+    def _turn_of(self, command: Command) -> str | None:
+        """The Turn that it names, else the one under way."""
+        if isinstance(named := command.payload.get("turn_id"), str):
+            return named
+        turn = self.journal.now.open_turn if self.journal.replayed.state else None
+        return turn.turn_id if turn else None
 
     async def _carry_out(self, command: Command) -> Receipt:
         journal, asked = self.journal, decisions.payload_of(command)

@@ -119,20 +119,22 @@ async def test_a_command_that_is_refused_changes_nothing(way, place):
         close = command(commands.CloseSession, {}, session)
         with refused("conflict", "used for something else"):
             await client.start_turn(session, "say another thing", "taken")
-        with refused("conflict", "waiting for approval"):
+        with refused("conflict", "waiting for approval") as busy:
             await client.start_turn(session, "say too soon")
         with refused("conflict", f"at event {asked.seq}") as stale:
             await client.resolve_approval(session, asked.event_id, "approved", expected_seq=asked.seq - 1)
         with refused("conflict", "nobody"):
             await client.resolve_approval(session, "nobody", "approved")
-        with refused("validation", "Teleport"):
+        with refused("validation", "Teleport") as unknown:
             await client.execute(close.model_copy(update={"kind": "Teleport"}))
         with refused("unsupported_version", "version 2"):
             await client.execute(close.model_copy(update={"version": Version(major=2)}))
         with refused("validation", "no Session"):
             await client.get_snapshot("missing")
-        with refused("validation", "no event"):
+        with refused("validation", "no event") as beyond:
             await logged(client, session, asked.seq + 1)
+        assert (busy.value.session_id, busy.value.turn_id) == (session, asked.turn_id)
+        assert (unknown.value.session_id, beyond.value.session_id, beyond.value.turn_id) == (session, session, None)
         assert stale.value.details == {"seq": asked.seq} and await logged(witness, session, asked.seq) == []
 
 
