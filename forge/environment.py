@@ -28,7 +28,7 @@ class ForgeEnvironment:
     def runtime(self, worker: Literal["isolated", "shared"] | ToolWorker | None = None) -> LocalToolRuntime:
         """With `worker`, the shell and file tools run in a child process: its own, or one for the whole workspace."""
         ground = Ground(self.cwd, "off" if self.dangerously_disable_sandbox else self.sandbox_policy, self.settings)
-        if worker is None:
+        if (worker := worker or _configured(ground.settings)) is None:
             runtime = LocalToolRuntime(ground, self.session)
         else:
             client = WorkerClient(_worker(worker, ground), ground)
@@ -37,6 +37,10 @@ class ForgeEnvironment:
         if ground.settings.python or ground.settings.mcp:
             add_extensions(runtime)
         return runtime
+
+
+def _configured(settings: ToolSettings) -> Literal["isolated", "shared"] | None:
+    return "shared" if settings.shared_tool_worker else "isolated" if settings.isolated_tool_worker else None
 
 
 def _worker(named: str | ToolWorker, ground: Ground) -> ToolWorker:

@@ -147,6 +147,10 @@ class ToolSettings(Settings):
     """Names of variables that commands inherit."""
     memory_mb: int = Field(default=8192, ge=16)
     """For all of a command's processes together."""
+    isolated_tool_worker: bool = False
+    """Whether the shell and file tools run in a child process, so that a crash costs only the call."""
+    shared_tool_worker: bool = False
+    """Likewise, in one child for all the agents that a process runs in this workspace. It wins over the former."""
     rules: tuple[Rule, ...] = ()
     python: dict[str, PythonToolSettings] = Field(default_factory=dict)
     mcp: dict[Annotated[str, AfterValidator(_server_name)], McpServerSettings] = Field(default_factory=dict)

@@ -1,10 +1,15 @@
 """What befalls a worker, or another Session, stays there."""
 
 import asyncio
+import os
 
-from forge import Adapters, ForgeEnvironment, LocalForgeClient
+import psutil
+import pytest
+
+from forge import Adapters, ForgeAgent, ForgeEnvironment, LocalForgeClient
 from forge.workers.tool_client import ToolWorker
 from tests.mock_model import Answer, steps
+from tests.refusals import refused
 from tests.sessions.agents import in_loop, payloads, shell, turn, until
 from tests.tools.processes import new_mark, sleeping
 
@@ -22,6 +27,34 @@ async def test_a_worker_that_crashes_ends_its_call_and_the_session_does_not_stay
         (lost,) = payloads(await until(client, session, "turn.completed"), "tool.failed")
         assert (lost["error"]["code"], lost["outcome"]) == ("worker_lost", "unknown")
         assert (await client.get_snapshot(session)).state == "active"
+
+
+def tool_workers():
+    children = psutil.process_iter(["ppid", "cmdline"])
+    wanted = "forge.workers.tool_server"
+    return {one for one in children if one.info["ppid"] == os.getpid() and wanted in (one.info["cmdline"] or [])}
+
+
+@pytest.mark.parametrize(("setting", "count"), [("isolated_tool_worker", 2), ("shared_tool_worker", 1)])
+@in_loop
+async def test_a_setting_gives_sessions_a_worker_each_or_one_between_them(place, model, setting, count):
+    with (place.root / ".pulsing/forge.toml").open("a") as config:
+        config.write(f"\n[tools]\n{setting} = true\n")
+    mark, others = new_mark(), tool_workers()
+    model.answer = steps(shell(f"sleep {mark}"))
+    async with LocalForgeClient(place.root) as client:
+        agents = [ForgeAgent(client), ForgeAgent(client)]
+        runs = [asyncio.create_task(agent.run("go")) for agent in agents]
+        while len(sleeping(mark)) < 2:
+            await asyncio.sleep(0.02)
+        assert len(tool_workers() - others) == count
+        for left, agent, run in zip((1, 0), agents, runs, strict=True):
+            ended = await client.stop_turn(agent.session_id)
+            with refused("cancelled") as stopped:
+                await run
+            assert (stopped.value.session_id, stopped.value.turn_id) == (agent.session_id, ended.turn_id)
+            assert len(sleeping(mark)) == left
+    assert tool_workers() <= others
 
 
 @in_loop
