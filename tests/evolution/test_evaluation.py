@@ -249,5 +249,5 @@ def test_a_policy_edited_while_the_cases_run_does_not_change_the_verdict(project
 
     project.create(policy='rule = "improve"\nmargin = 0.9\n')
     model.answer = loosening
-    report = project.evaluate()
+    report = project.evaluate(full=True)  # in some orders of the cases, an early stop is inconclusive
     assert (report.verdict, report.thresholds["margin"]) == ("rejected", 0.9)
