@@ -39,6 +39,7 @@ class Till:
     async def receive(self, message):
         return {"due": await self.context.ask("price", message), "open": await self.context.names()}
 """
+ALIASED = "{rate: &a " + "x" * 4096 + ", again: [" + "*a, " * 300 + "]}"
 SPEC = """\
 version: 1
 name: shop
@@ -84,6 +85,7 @@ def test_yaml_and_decorators_give_the_same_actors(shop):
         ("name: shop", "name: shop\nname: store", "validation", "line 3: the key 'name' appears twice"),
         ("{rate: 3}", "{rate: [3", "validation", "line 7"),
         ("{rate: 3}", "{rate: *a}", "validation", "no finished anchor"),
+        pytest.param("{rate: 3}", ALIASED, "validation", "aliases", id="aliases past a mebibyte"),
         ("{rate: 3}", "!!python/name:os.getcwd", "validation", "line 6"),
         ("{rate: 3}", "{rat: 3}", "validation", "'price' cannot be made"),
         ("shop.py:Till", "shop.py:Til", "validation", "Did you mean 'Till'?"),
