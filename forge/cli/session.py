@@ -31,6 +31,7 @@ __all__ = ["app"]
 
 Named = Annotated[str | None, typer.Argument(metavar="[SESSION]", help="[default: the latest that fits]")]
 Request = Annotated[str | None, typer.Argument(metavar="[REQUEST]", help="As `forge session show` gives it.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="For the record.")]
 TurnId = Annotated[str | None, typer.Option("--turn", metavar="ID", help="This Turn, rather than the last.")]
 
 
@@ -86,7 +87,7 @@ async def attach(given: Given, session: Named = None) -> int:
 
 
 @verb(*CHANGING)
-async def cancel(given: Given, session: Named = None, turn: TurnId = None) -> None:
+async def cancel(given: Given, session: Named = None, turn: TurnId = None, reason: Reason = None) -> None:
     """Cancel the Turn under way. Returns once all that it started has stopped."""
     now = await given.find(session, lambda one: one.open_turn)
     session_id = now.session.session_id
@@ -94,7 +95,9 @@ async def cancel(given: Given, session: Named = None, turn: TurnId = None) -> No
     turn_id = last if turn is None else await _turn_id(given.client, session_id, turn)
     receipt = Receipt(session_id=session_id, seq=now.seq)
     if turn_id is not None:
-        receipt = await given.client.cancel_turn(session_id, turn_id, given.command_id, expected_seq=given.expected_seq)
+        receipt = await given.client.cancel_turn(
+            session_id, turn_id, given.command_id, reason=reason, expected_seq=given.expected_seq
+        )
         await _until_stopped(given.client, session_id)
     is_stopped = now.open_turn and now.open_turn.turn_id == turn_id
     given.report(receipt, f"Turn {turn_id} has stopped." if is_stopped else "There was nothing to cancel.")
@@ -162,7 +165,7 @@ async def answer(
 async def close(
     given: Given,
     session: Named = None,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the record.")] = None,
+    reason: Reason = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="Cancel a Turn even if the policy is to wait.")] = False,
 ) -> None:
     """Refuse further Turns. The one under way is cancelled or left to finish, as the policy's on_close says."""

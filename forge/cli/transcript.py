@@ -80,6 +80,8 @@ class Transcript:
                 self._note(f"Changed {some_paths(facts)}", "green")
             case "turn.cancel_requested":
                 self._doing = "Stopping"
+                if reason := facts.get("reason"):
+                    self._note(reason, "yellow")
             case "turn.cancellation_pending":
                 self._note("Something that the Turn started has not stopped yet.", "yellow")
             case "turn.completed" if facts["truncated"]:

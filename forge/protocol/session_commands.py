@@ -12,6 +12,7 @@ from forge.protocol.session_policy import PolicyChange
 from forge.protocol.tools import Decision
 
 MAX_INPUT = 4 * 2**20
+MAX_REASON = 4096
 MAX_COMMAND_BYTES = 32 * 2**20
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
 
@@ -45,6 +46,7 @@ class CancelTurn(Payload):
     """A request. Only `turn.cancelled` says that everything has stopped."""
 
     turn_id: str
+    reason: str | None = Field(default=None, max_length=MAX_REASON)
 
 
 class ProvideInput(Payload):
@@ -67,7 +69,7 @@ class UpdateSessionPolicy(Payload):
 
 
 class CloseSession(Payload):
-    reason: str | None = Field(default=None, max_length=4096)
+    reason: str | None = Field(default=None, max_length=MAX_REASON)
     cancel: bool = False
     """Cancels a Turn under way, whatever the policy's `on_close`."""
 

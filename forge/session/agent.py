@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from inspect import isawaitable
 from typing import Any, Self
 
-from forge.protocol.errors import Code, ForgeError
+from forge.protocol.errors import Code, ForgeError, as_error
 from forge.protocol.events import Event
+from forge.protocol.session_commands import MAX_REASON
 from forge.protocol.session_state import Usage
+from forge.protocol.text import clipped, visible
 from forge.protocol.tools import ApprovalRequest, Decision
 from forge.session.client import ForgeClient
 from forge.session.local import LocalForgeClient
@@ -97,19 +99,27 @@ class ForgeAgent:
         request = turn.pending.request
         try:
             if turn.pending.kind == "approval" and self._approve:
-                decision = await _reply(self._approve, ApprovalRequest.model_validate(request))
+                decision = await _reply("approve", self._approve, ApprovalRequest.model_validate(request))
                 await self.client.resolve_approval(session_id, event.event_id, decision)
             elif turn.pending.kind == "input" and self._answer:
-                await self.client.provide_input(session_id, event.event_id, await _reply(self._answer, request))
-        except Exception as error:
-            # A conflict means that someone else answered first. Otherwise nobody will, so the Turn must not wait.
-            if not (isinstance(error, ForgeError) and error.code is Code.CONFLICT):
-                with suppress(ForgeError):
-                    await self.cancel()
-                raise
+                answers = await _reply("answer", self._answer, request)
+                await self.client.provide_input(session_id, event.event_id, answers)
+            return
+        except Exception as raised:
+            error = as_error(raised)
+        # A conflict means that someone else answered first. Otherwise nobody will, so the Turn must not wait.
+        if error.code is not Code.CONFLICT:
+            with suppress(ForgeError):
+                await self.client.stop_turn(session_id, reason=clipped(visible(error.message), MAX_REASON))
+            error.session_id, error.turn_id, error.tool_call_id = session_id, turn.turn_id, event.payload["call_id"]
+            raise error
 
 
-async def _reply[Asked, Reply](hook: Hook[Asked, Reply], asked: Asked) -> Reply:
-    # Not on one of the loop's own few threads: a hook that waits for a person must hold up no other Session.
-    reply = await asyncio.get_running_loop().run_in_executor(threads(), copy_context().run, hook, asked)
-    return await reply if isawaitable(reply) else reply
+async def _reply[Asked, Reply](name: str, hook: Hook[Asked, Reply], asked: Asked) -> Reply:
+    try:
+        # Not on one of the loop's own few threads: a hook that waits for a person must hold up no other Session.
+        reply = await asyncio.get_running_loop().run_in_executor(threads(), copy_context().run, hook, asked)
+        return await reply if isawaitable(reply) else reply
+    except Exception as error:
+        message = f"The agent's `{name}` hook raised {type(error).__name__}: {error}"
+        raise ForgeError(Code.INTERNAL, message, origin="host") from error

@@ -69,9 +69,16 @@ class ForgeClient(ABC):
         return await self._send(commands.StartTurn, fields, session_id, command_id, expected_seq)
 
     async def cancel_turn(
-        self, session_id: str, turn_id: str, command_id: str | None = None, *, expected_seq: int | None = None
+        self,
+        session_id: str,
+        turn_id: str,
+        command_id: str | None = None,
+        *,
+        reason: str | None = None,
+        expected_seq: int | None = None,
     ) -> Receipt:
-        return await self._send(commands.CancelTurn, {"turn_id": turn_id}, session_id, command_id, expected_seq)
+        fields = {"turn_id": turn_id} | ({"reason": reason} if reason else {})
+        return await self._send(commands.CancelTurn, fields, session_id, command_id, expected_seq)
 
     async def provide_input(
         self,
@@ -141,12 +148,14 @@ class ForgeClient(ABC):
                 if event.kind in TURN_ENDINGS:
                     return
 
-    async def stop_turn(self, session_id: str, command_id: str | None = None) -> Event | None:
+    async def stop_turn(
+        self, session_id: str, command_id: str | None = None, *, reason: str | None = None
+    ) -> Event | None:
         """Cancels the Turn under way, and returns its last event once it has stopped. None if there is no such Turn."""
         now = await self.get_snapshot(session_id)
         if now.open_turn is None:
             return None
-        await self.cancel_turn(session_id, now.open_turn.turn_id, command_id)
+        await self.cancel_turn(session_id, now.open_turn.turn_id, command_id, reason=reason)
         return [event async for event in self.turn_events(session_id, now.seq + 1)][-1]
 
     async def field(self, event: Event, name: str) -> Any:

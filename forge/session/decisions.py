@@ -60,7 +60,7 @@ def decide(now: Snapshot, asked: Payload, actor: str, moment: datetime) -> list[
         case commands.CreateSession():
             raise _conflict(f"There is a Session {session.session_id} already.", "Choose another id.")
         case commands.CancelTurn(turn_id=named):
-            return _cancel(turn, None) if turn and turn.turn_id == named else []
+            return _cancel(turn, asked.reason) if turn and turn.turn_id == named else []
         case commands.CloseSession():
             return _close(now, asked)
         case commands.ResolveApproval():

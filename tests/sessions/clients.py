@@ -146,7 +146,7 @@ def _spelt(command):
         case "StartTurn":
             return ["run", given["input"], "--detach", "--session", session, *options(fresh="fresh_context")]
         case "CancelTurn":
-            return ["session", "cancel", session, *options(turn="turn_id")]
+            return ["session", "cancel", session, *options(turn="turn_id", reason="reason")]
         case "ResolveApproval":
             return ["session", "approve", session, given["request_id"], *DECISIONS[given["decision"]]]
         case "ProvideInput":

@@ -154,9 +154,12 @@ async def test_what_a_newer_minor_version_adds_is_carried_and_stops_nothing(way,
 async def test_cancelling_or_closing_ends_every_process_of_the_turn(way, place, how):
     async with LocalForgeClient(place.root) as witness, way.connect() as client:
         session, turn_id, mark = await asleep(witness)
-        await (client.cancel_turn(session, turn_id) if how == "cancel" else client.close_session(session))
-        await until(witness, session, "turn.cancelled")
-        assert not marked(mark)
+        if how == "cancel":
+            await client.cancel_turn(session, turn_id, reason="enough")
+        else:
+            await client.close_session(session, reason="enough")
+        events = await until(witness, session, "turn.cancelled")
+        assert not marked(mark) and payloads(events, "turn.cancel_requested")[0]["reason"] == "enough"
         assert (await witness.get_snapshot(session)).state == ("active" if how == "cancel" else "closed")
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import forge
 from forge import Adapters, ForgeAgent, ForgeError, LocalForgeClient
+from forge.protocol.errors import Code
 from tests.mock_model import Answer, steps
 from tests.sessions.agents import ESCALATE, QUESTION, calls, furnished, in_loop, kinds, payloads, shell, streamed, turn
 from tests.sessions.agents import until as seen_until
@@ -255,6 +256,28 @@ async def test_the_agent_answers_through_its_hooks_and_cancels_with_its_task(pla
         model.answer = lambda _: Answer("No.", status=401)
         with pytest.raises(ForgeError, match="401"):
             await agent.run("more")
+
+
+@pytest.mark.parametrize("raised", [KeyError("x" * 5000), ForgeError(Code.CONFLICT, "of its own"), OSError("\udc80")])
+@in_loop
+async def test_a_hook_that_raises_ends_its_turn_and_the_log_says_why(place, model, raised):
+    def approve(_):
+        raise raised
+
+    model.answer = steps(shell("touch ran", **ESCALATE), Answer("Done."))
+    async with ForgeAgent(place.root, approve=approve) as agent:
+        with pytest.raises(ForgeError, match="`approve` hook raised") as caught:
+            await agent.run("go")
+        events = [event async for event in agent.client.subscribe(agent.session_id, follow=False)]
+    error, (asked,), (why,) = (
+        caught.value,
+        payloads(events, "tool.requested"),
+        payloads(events, "turn.cancel_requested"),
+    )
+    assert (error.session_id, error.turn_id) == (agent.session_id, events[-1].turn_id)
+    assert error.tool_call_id == asked["call_id"] and error.__cause__ is raised
+    assert type(raised).__name__ in why["reason"] and len(why["reason"]) <= 4096
+    assert events[-1].kind == "turn.cancelled" and not (place.root / "ran").exists()
 
 
 @in_loop
