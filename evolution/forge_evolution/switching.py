@@ -111,7 +111,8 @@ def degrade(transaction: Transaction, target: str, reason: str, withdrawn: str |
 def _finish(transaction: Transaction, intent: Intent) -> Switch:
     switch, root = publish(transaction, intent.switch, intent.delivery), Path(intent.root)
     if switch.affected_sessions:
-        upkeep.withdraw(Workspace(root), switch.affected_sessions, withdrawal(switch.target, switch.previous))
+        reason = withdrawal(switch.target, switch.previous)
+        upkeep.withdraw(Workspace(root), switch.affected_sessions, reason, transaction.command.id)
     try:
         new = transaction.revisions.get(switch.content_hash)
         switch = switch.model_copy(update={"files": follow(root, _outgoing(transaction, root, switch), new)})

@@ -12,12 +12,13 @@ from forge.protocol.session_policy import PolicyChange
 from forge.protocol.tools import Decision
 
 MAX_INPUT = 4 * 2**20
+MAX_LABEL = 200
 MAX_REASON = 4096
 MAX_COMMAND_BYTES = 32 * 2**20
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
 
 Id = Annotated[str, Field(pattern=ID_PATTERN)]
-Label = Annotated[str, Field(min_length=1, max_length=200)]
+Label = Annotated[str, Field(min_length=1, max_length=MAX_LABEL)]
 
 
 class Payload(Record):
@@ -115,6 +116,9 @@ class Command(Payload):
     expected_seq: int | None = Field(default=None, ge=0)
     """If given, the command is a conflict unless this is the Session's last event."""
     correlation_id: Label | None = None
+    """Of the user's operation that this is part of. Left out, its own id."""
+    causation_id: Label | None = None
+    """The command or event that led to this one."""
     actor: Label | None = None
     """Who is acting, for the record."""
     payload: dict[str, Any] = Field(default_factory=dict)

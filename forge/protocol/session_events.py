@@ -39,6 +39,8 @@ class Commanded(Facts):
     actor: str | None = None
     command_digest: str | None = None
     """On a command's first event. It tells a retry from another command with the same id."""
+    command_cause: str | None = None
+    """Likewise, the command's own `causation_id`, if it had one."""
 
 
 class SessionCreated(Commanded):

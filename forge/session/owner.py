@@ -101,6 +101,7 @@ class Owner:
         # Nothing is awaited between the decision and its events, so the Turn cannot have moved on.
         pending = None if is_new or not (turn := journal.now.turn) else turn.pending
         signed = {"command_digest": decisions.fingerprint(command, facts[0].payload.get("secret", []))}
+        signed |= {"command_cause": command.causation_id} if command.causation_id else {}
         events = [
             journal.record(kind, payload | {"actor": actor} | (signed if number == 0 else {}), command)
             for number, (kind, payload) in enumerate(facts)

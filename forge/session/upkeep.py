@@ -6,9 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from forge.protocol.errors import ForgeError
+from forge.protocol.session_commands import MAX_LABEL, CloseSession
 from forge.protocol.session_state import Session, SessionStatus
 from forge.session.folder import SessionFolder, session_ids
 from forge.workspace.layout import Workspace
+lazy from forge.session.client import command
 lazy from forge.session.local import LocalForgeClient
 lazy from forge.workers.background import run_blocking
 
@@ -22,15 +24,18 @@ def using(workspace: Workspace, target: str, versions: Collection[str]) -> list[
     )
 
 
-def withdraw(workspace: Workspace, named: Collection[str], reason: str) -> None:
+def withdraw(workspace: Workspace, named: Collection[str], reason: str, cause: str) -> None:
     """Cancels and closes them. One that cannot be reached stops by itself, before its next model call or tool call."""
+    cause = cause[:MAX_LABEL]  # the ledger takes longer ids
 
     async def close(session: Session) -> None:
+        fields = {"reason": reason, "cancel": True}
+        closing = command(CloseSession, fields, session.session_id, correlation_id=cause, causation_id=cause)
         # A checkout may have been moved since, or a worktree removed.
         for root in (workspace.root, session.workspace):
             with suppress(ForgeError, OSError, TimeoutError):
                 async with LocalForgeClient(root) as client, asyncio.timeout(10):
-                    await client.close_session(session.session_id, reason=reason, cancel=True)
+                    await client.execute(closing)
                     await client.stop_turn(session.session_id)
                 return
 

@@ -82,13 +82,16 @@ async def test_a_rollback_cancels_the_sessions_of_the_withdrawn_version_and_reco
             await asyncio.sleep(0.02)
         done = await asyncio.to_thread(project.json, "rollback", "triage", "--reason", "worse")
         assert not marked(mark)
-        assert kinds([event async for event in client.subscribe(busy)])[-2:] == ["turn.cancelled", "session.closed"]
+        events = [event async for event in client.subscribe(busy)]
+        assert kinds(events)[-2:] == ["turn.cancelled", "session.closed"]
         with pytest.raises(ForgeError, match="A rollback withdrew"):
             await client.start_turn(idle, "go")
         assert (await client.get_snapshot(older)).state == "active"
     (event,) = [event for event in project.api().log() if event["kind"] == "candidate.rolled_back"]
     assert done["affected_sessions"] == event["payload"]["affected_sessions"] == sorted([idle, busy])
     assert project.json("verify")["sessions"] == 3
+    (closing,) = [one for one in events if one.kind == "session.close_requested"]
+    assert closing.payload["command_cause"] == closing.correlation_id == event["command_id"]
 
 
 @in_loop
