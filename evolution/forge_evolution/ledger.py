@@ -11,7 +11,7 @@ from pygit2 import Oid
 from forge.protocol.errors import Code, ForgeError, suggest
 from forge.protocol.events import Event, new_id, timestamp
 from forge.protocol.records import Record
-from forge.store.content import ArtifactStore, RevisionStore, Shelf
+from forge.store.content import ArtifactStore, Shelf, WorkspaceRevisionStore
 from forge.store.events import EventStore
 from forge.store.repository import Store, storage_errors
 from forge.store.tree import Shards, Tree
@@ -61,7 +61,7 @@ class Ledger:
         self.tree = Tree(store, self.commit_id)
         self.events = EventStore(self.tree)
         self.artifacts = ArtifactStore(self.tree, shelf)
-        self.revisions = RevisionStore(self.tree)
+        self.revisions = WorkspaceRevisionStore(self.tree)
         self.snapshots = SnapshotStore(self.tree)
 
     def target_names(self) -> list[str]:

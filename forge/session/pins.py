@@ -18,6 +18,7 @@ from forge.session.home import Home
 from forge.workspace.config import CONFIG_FILE, Config
 from forge.workspace.layout import LEDGER_REF
 lazy from forge.protocol.yaml_values import Document
+lazy from forge.store.active import ActiveVersionStore
 lazy from forge.store.repository import Store
 lazy from forge.store.tree import Tree
 lazy from forge.workspace.feeds import StoreFeed
@@ -69,12 +70,9 @@ def freeze(home: Home, asked: CreateSession) -> dict[str, Any]:
 
 def withdrawn(home: Home, pins: Iterable[Pin]) -> str | None:
     """Why the Session must not go on, if a rollback has withdrawn a version that it pins."""
-    if home.adapters.versions is None:
-        targets = _targets(home)
+    if home.adapters.versions is None and (active := _active(home)):
         for pin in pins:
-            state = json.loads(targets.read(f"targets/{pin.target}") or "{}") if targets else {}
-            released = [release["content_hash"] for release in state.get("releases", ())]
-            if pin.content_hash in state.get("withdrawn", ()) and pin.content_hash not in released:
+            if pin.target in active.targets() and pin.content_hash in active.get(pin.target).withdrawn:
                 return withdrawal(pin.target, pin.content_hash)
     return None
 
@@ -83,11 +81,11 @@ def withdrawal(target: str, version: str) -> str:
     return f"A rollback withdrew version {version[:12]} of '{target}'."
 
 
-def _targets(home: Home) -> Tree | None:
+def _active(home: Home) -> ActiveVersionStore | None:
     if not home.workspace.store_path.exists():
         return None
     store = Store(home.workspace.store_path)
-    return Tree(store, store.resolve(LEDGER_REF))
+    return ActiveVersionStore(Tree(store, store.resolve(LEDGER_REF)))
 
 
 def _usual_provider(config: Config) -> str:
@@ -104,7 +102,7 @@ def _versions(home: Home, config: Config, kind: str, named: Iterable[str] | None
     known = [name for name, one in (config.targets if given is None else given).items() if one.kind == kind]
     if named is None and given is None and known:
         # One that `forge init` has not registered has no active version yet.
-        registered = ledger.names("targets") if (ledger := _targets(home)) else []
+        registered = active.targets() if (active := _active(home)) else []
         known = [name for name in known if name in registered]
     for name in dict.fromkeys(known if named is None else named):
         if name not in known:

@@ -87,7 +87,7 @@ def _stub(key: str) -> bytes:
     return canonical({"format": 1, "shelved": key})
 
 
-class RevisionStore(Shards):
+class WorkspaceRevisionStore(Shards):
     """Sets of files, each as `files/` beside the `manifest.json` whose hash names it."""
 
     def __init__(self, tree: Tree) -> None:

@@ -1,17 +1,16 @@
 """Where an application reads a target's active version: a store, an exported folder or a published URL."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 
-from forge.protocol.errors import Code, ForgeError, suggest
+from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files, listing
 from forge.protocol.pointer import Pointer, exported_pointer, published_folder, published_pointer
 from forge.workspace.config import CONFIG_FILE
 from forge.workspace.layout import LEDGER_REF, Workspace
 from forge.workspace.places import Place
-lazy from forge.store.content import RevisionStore
-lazy from forge.store.events import EventStore
+lazy from forge.store.active import ActiveVersionStore
+lazy from forge.store.content import WorkspaceRevisionStore
 lazy from forge.store.repository import Store, storage_errors
 lazy from forge.store.tree import Tree
 
@@ -58,7 +57,6 @@ class _PlaceFeed:
 
 class StoreFeed:
     def __init__(self, target: str, workspace: Workspace) -> None:
-
         if not workspace.store_path.exists():
             raise ForgeError(Code.VALIDATION, f"{workspace.root} has no ledger yet.", hint="Run `forge init`.")
         self._target = target
@@ -67,17 +65,12 @@ class StoreFeed:
         self._seen: object = self
 
     def __call__(self) -> tuple[Pointer, Files] | None:
-
         if (commit := self._store.resolve(LEDGER_REF)) == self._seen:
             return None
         tree = Tree(self._store, commit)
-        EventStore(tree)  # Refuses a ledger of another format.
-        if (state := tree.read(f"targets/{self._target}")) is None:
-            hint = suggest(self._target, tree.names("targets"))
-            raise ForgeError(Code.VALIDATION, f"No target '{self._target}' is registered.", hint=hint)
+        release = ActiveVersionStore(tree).get(self._target).active
         with storage_errors(f"read targets/{self._target} in the ledger"):
-            release = json.loads(state)["releases"][-1]
-            files = RevisionStore(tree).get(release["content_hash"])
+            files = WorkspaceRevisionStore(tree).get(release["content_hash"])
             pointer = Pointer(target=self._target, files=listing(files), observations=self._inbox, **release)
         self._seen = commit
         return pointer, files

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from forge.protocol.events import Event
 from forge.protocol.files import File
-from forge.store.content import RevisionStore
+from forge.store.content import WorkspaceRevisionStore
 from forge.store.events import SEGMENT_EVENTS, EventStore, parse_line
 from forge.store.repository import Store
 from forge.store.tree import Tree
@@ -61,5 +61,5 @@ def test_events_come_back_in_order_however_they_were_grouped(groups):
 def test_a_revision_keeps_bytes_and_the_executable_bit(tmp_path):
     tree = Tree(Store.create(tmp_path / "store"))
     files = {".gitattributes": File(b"* text ident\n"), "a/é b.txt": File(b"$Id$\r\n\0"), "run": File(b"", True)}
-    key = RevisionStore(tree).put(files)
-    assert RevisionStore(Tree(tree.store, tree.write())).get(key) == files
+    key = WorkspaceRevisionStore(tree).put(files)
+    assert WorkspaceRevisionStore(Tree(tree.store, tree.write())).get(key) == files

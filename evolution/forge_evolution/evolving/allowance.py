@@ -5,7 +5,7 @@ from functools import cache
 
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.text import counted
-from forge.store.content import RevisionStore
+from forge.store.content import WorkspaceRevisionStore
 from forge_evolution.evolving.likeness import marks, pooled
 from forge_evolution.judge import Judge
 from forge_evolution.ledger import Ledger, SnapshotStore
@@ -35,7 +35,7 @@ def require_attempt(ledger: Ledger, judge: Judge) -> Proof:
     return proof
 
 
-def proof_due(snapshots: SnapshotStore, revisions: RevisionStore, judge: Judge) -> Proof | None:
+def proof_due(snapshots: SnapshotStore, revisions: WorkspaceRevisionStore, judge: Judge) -> Proof | None:
     """None once the cases are used up. Every target's attempts count, so a new name is no new start."""
     cases = marks(judge)
 
