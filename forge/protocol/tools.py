@@ -1,6 +1,6 @@
 """What passes between a host and a tool runtime: results, notifications and approvals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Self
 
@@ -41,6 +41,14 @@ class ToolResult:
         items = (self.structured or {}).get("content_items")
         found = [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
         return tuple(url for item in found if (url := str(item.get("image_url"))).startswith("data:image/"))
+
+    def for_caller(self, caller: Caller) -> Self:
+        """An error says which call it ended."""
+        if not (self.code and self.structured):
+            return self
+        ids = {"session_id": caller.session_id, "turn_id": caller.turn_id, "tool_call_id": caller.call_id}
+        error = self.structured["error"] | {name: value for name, value in ids.items() if value}
+        return replace(self, structured=self.structured | {"error": error})
 
     def to_json(self) -> dict[str, Any]:
         extra = {} if self.structured is None else {"structured": self.structured}

@@ -108,7 +108,7 @@ class LocalToolRuntime:
                 alarm = Timer(timeout, stop.cancel, [Code.DEADLINE_EXCEEDED])
                 watching.callback(alarm.cancel)
                 alarm.start()
-            result = self._dispatch(arguments, context)
+            result = self._dispatch(arguments, context).for_caller(caller)
         context.notify("tool_end", call_id=caller.call_id, is_error=result.is_error, seconds=time.monotonic() - started)
         return result
 

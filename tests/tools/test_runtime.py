@@ -12,6 +12,7 @@ import pytest
 
 from forge import (
     Arguments,
+    Caller,
     Cancellation,
     Capability,
     ForgeEnvironment,
@@ -53,6 +54,14 @@ def test_no_timeout_or_cancel_leaves_a_process(root, backend):
                 result = runtime.call_tool("exec_command", arguments, cancellation=stop, sink=on_output(stop.cancel))
                 assert result.code == "cancelled"
             assert marked(mark) == []
+
+
+@each_place
+def test_an_error_names_the_call_that_it_ended(root, worker):
+    with ForgeEnvironment(root).runtime(worker) as runtime:
+        error = runtime.call_tool("Read", {"file_path": "absent"}, caller=Caller("agent", "s", None, "c")).structured
+    assert (error["error"]["session_id"], error["error"]["tool_call_id"]) == ("s", "c")
+    assert "turn_id" not in error["error"]
 
 
 def test_a_gigabyte_of_output_takes_bounded_memory(runtime):
