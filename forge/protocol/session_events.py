@@ -134,6 +134,11 @@ class ToolRequested(OfCall):
     """Null for a tool that does not exist."""
 
 
+class ToolStarted(OfCall):
+    settings: dict[str, Any] | None = None
+    """The keys of `[tools]` that differ from the defaults. On a Turn's first call, and again if they change."""
+
+
 class ApprovalRequired(Facts):
     call_id: str
     request: ApprovalRequest
@@ -211,7 +216,7 @@ EVENTS: dict[str, type[Payload]] = {
     "tool.requested": ToolRequested,
     "tool.approval_required": ApprovalRequired,
     "tool.approval_resolved": ApprovalResolved,
-    "tool.started": OfCall,
+    "tool.started": ToolStarted,
     "tool.output_delta": ToolDelta,
     "tool.completed": ToolEnded,
     "tool.failed": ToolEnded,

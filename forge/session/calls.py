@@ -33,11 +33,11 @@ class Call(ToolSession):
         self,
         journal: Journal,
         record: Callable[[str, dict[str, Any]], Event],
-        before: Callable[[], Awaitable[None]],
+        before: Callable[[], Awaitable[dict[str, Any]]],
         context_window: int | None,
         early: Answer | None = None,
     ) -> None:
-        """`before` runs ahead of the tool. `early` is an answer that came while the Session had no owner."""
+        """`before` runs ahead of the tool, and adds to `tool.started`. `early` came while the Session had no owner."""
         now = journal.now
         assert now.turn and now.turn.call
         self._journal, self._record, self._before, self._window = journal, record, before, context_window
@@ -128,8 +128,8 @@ class Call(ToolSession):
     async def _start(self) -> None:
         self._require_running()
         if not self.has_started:
-            await self._before()
-            await self._note("tool.started", {"call_id": self._call.call_id, "tool": self._call.tool})
+            more = await self._before()
+            await self._note("tool.started", {"call_id": self._call.call_id, "tool": self._call.tool, **more})
             self.has_started = True
 
     async def _note(self, kind: str, payload: dict[str, Any]) -> None:

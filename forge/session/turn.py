@@ -31,6 +31,7 @@ from forge.tools.executor import ToolExecutor
 from forge.tools.hosted import Questions
 from forge.tools.runtime import LocalToolRuntime
 from forge.workspace.settings import validate
+from forge.workspace.tool_settings import ToolSettings
 
 
 class Loop:
@@ -45,6 +46,7 @@ class Loop:
         """Whether a wait that is cut short is to stay open, for another owner to take up."""
         self._home, self._journal, self._early = home, journal, early
         self._runtimes: dict[str | None, LocalToolRuntime] = {}
+        self._settings: ToolSettings | None = None
         self._conversation = Conversation("")
         self._secret_results: dict[tuple[str | None, str], str] = {}
         self._secret_thoughts: dict[str, JsonValue] = {}
@@ -99,9 +101,13 @@ class Loop:
             self._record("tool.requested", named | {"arguments": asked.arguments, "argument_digest": hashed})
         changes = tool is not None and tool.capability not in (Capability.READ, Capability.SESSION)
 
-        async def before() -> None:
+        async def before() -> dict[str, Any]:
             if changes:
                 await self._checkpoint("before_tool", by_agent=self.left_running)
+            known, self._settings = self._settings, runtime.ground.settings
+            if known == self._settings:
+                return {}
+            return {"settings": self._settings.model_dump(mode="json", exclude_defaults=True)}
 
         early, self._early = self._early, None
         self.call = call = Call(self._journal, self._record, before, chat.context_window, early)

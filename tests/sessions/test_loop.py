@@ -294,6 +294,18 @@ async def test_a_denial_holds_after_a_restart_even_if_the_policy_would_no_longer
 
 
 @in_loop
+async def test_an_edit_of_the_tools_table_holds_from_the_next_turn_and_is_on_record(place, model):
+    model.answer = steps(*[calls("Read", file_path=name) for name in ("notes.txt", "notes.txt")], "Done.")
+    async with LocalForgeClient(place.root) as client:
+        before = await turn(client, session := await opened(client))
+        place.edit(".pulsing/forge.toml", "[providers.default]", '[tools]\nhidden = ["notes.txt"]\n[providers.default]')
+        after = await turn(client, session)
+    assert [one.get("settings") for one in payloads(before, "tool.started")] == [{}, None]
+    assert [one.get("settings") for one in payloads(after, "tool.started")] == [{"hidden": ["notes.txt"]}, None]
+    assert len(payloads(before, "tool.completed")) == len(payloads(after, "tool.failed")) == 2
+
+
+@in_loop
 async def test_typing_into_a_command_is_on_record_before_it_happens(place, model):
     waiting = calls("exec_command", cmd="read word; touch $word", tty=True, yield_time_ms=250)
     model.answer = steps(waiting, calls("write_stdin", session_id=1, chars="typed\n", yield_time_ms=30_000), "Done.")
