@@ -18,6 +18,7 @@ def main():
     asked = parser.parse_args()
     benchmarks = {
         "verbs": [],
+        "services": [],
         "evaluation": [],
         "active": [],
         "revisions": [asked.tree, "--files", "5000", *(["--jj", asked.jj] if asked.jj else [])],
