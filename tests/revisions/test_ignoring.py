@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import forge
+from forge.workspace.revisions import ignore
 from tests.project import git
 from tests.revisions.folders import write
 
@@ -91,6 +92,14 @@ def test_many_stars_do_not_stall_a_checkpoint(root, workspace):
     kept, ignored = ["a" * 200, "a/" * 60 + "c"], ["a" * 200 + "b", "a/" * 60 + "b"]
     write(root, {".forgeignore": "\n".join(rules), **dict.fromkeys(kept + ignored, "")})
     assert saved_paths(workspace) == {".forgeignore", *kept}
+
+
+def test_a_long_list_of_plain_paths_is_looked_up_and_keeps_its_place_among_the_patterns(compare, monkeypatch):
+    translated, translate = set(), ignore._regex
+    monkeypatch.setattr(ignore, "_regex", lambda glob: translated.add(glob) or translate(glob))
+    listed = [f"/built/{number}.o" for number in range(5000)]
+    compare({".gitignore": "\n".join(["!d/b.o", "a", "*.o", *listed, "!/b.o", "1", "!?", "/d/a", "1"])})
+    assert translated <= {b"*.o", b"?"}
 
 
 def test_forgeignore_outranks_git_either_way(root, workspace):

@@ -23,6 +23,7 @@ _CLASSES = {
 # pathspec lets a pattern match all that lies below a path too, and git asks about one path at a time.
 # The same last segment on the pattern and on the path leaves only the exact match.
 _END = b"/x"
+_WILDCARD = re.compile(rb"[*?[\\]")
 
 
 class Source(NamedTuple):
@@ -82,10 +83,30 @@ class Rules(NamedTuple):
             if depth > len(folder):
                 continue
             on_names, on_paths, verdicts = _compiled(source.text, is_folder)
-            by_name, by_path = on_names.fullmatch(name), on_paths.fullmatch(source.prefix + folder[depth:] + name)
-            if by_name or by_path:
-                return source.kind, verdicts[max(int(str(hit.lastgroup)[1:]) for hit in (by_name, by_path) if hit)]
+            if (line := max(on_names.last(name), on_paths.last(source.prefix + folder[depth:] + name))) >= 0:
+                return source.kind, verdicts[line]
         return GIT, False
+
+
+class _Lines:
+    """Those without a wildcard, which are most of a generated file, are looked up. The rest make one expression."""
+
+    def __init__(self, globs: dict[bytes, int]) -> None:
+        self._exact: dict[bytes, int] = {}
+        choices = []
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            # Last first, so that one search finds the line that decides.
+            for glob, number in sorted(globs.items(), key=lambda pair: -pair[1]):
+                if not _WILDCARD.search(glob):
+                    self._exact[glob + _END] = number
+                elif regex := _regex(glob):
+                    choices.append(b"%s(?P<n%d>)" % (regex, number))
+            self._search = re.compile(b"|".join(choices) or b"(?!)", re.DOTALL).fullmatch
+
+    def last(self, path: bytes) -> int:
+        """The number of the last line that matches, or -1."""
+        hit = self._search(path)
+        return max(self._exact.get(path, -1), int(str(hit.lastgroup)[1:]) if hit else -1)
 
 
 def _steps(path: bytes) -> list[tuple[bytes, bytes]]:
@@ -94,35 +115,32 @@ def _steps(path: bytes) -> list[tuple[bytes, bytes]]:
 
 
 @lru_cache(maxsize=4096)
-def _compiled(text: bytes, is_folder: bool) -> tuple[re.Pattern[bytes], re.Pattern[bytes], list[bool]]:
-    """Joins the lines, last first, so that one search finds the line that decides."""
-    on_names: list[bytes] = []
-    on_paths: list[bytes] = []
+def _compiled(text: bytes, is_folder: bool) -> tuple[_Lines, _Lines, list[bool]]:
+    """The lines about names, those about paths, and whether each ignores."""
+    on_names: dict[bytes, int] = {}
+    on_paths: dict[bytes, int] = {}
     verdicts: list[bool] = []
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        for line in text.removeprefix(BOM_UTF8).split(b"\n"):
-            line = re.sub(rb"(\\.| ++(?!$))| +$", rb"\1", line.removesuffix(b"\r"))
-            glob = line.removeprefix(b"!").removesuffix(b"/")
-            if (
-                glob
-                and not line.startswith(b"#")
-                and (is_folder or not line.endswith(b"/"))
-                and (regex := _regex(glob))
-            ):
-                (on_paths if b"/" in glob else on_names).append(b"%s(?P<n%d>)" % (regex, len(verdicts)))
-                verdicts.append(not line.startswith(b"!"))
-        names, paths = (re.compile(b"|".join(reversed(part)) or b"(?!)", re.DOTALL) for part in (on_names, on_paths))
-    return names, paths, verdicts
+    for line in text.removeprefix(BOM_UTF8).split(b"\n"):
+        line = re.sub(rb"(\\.| ++(?!$))| +$", rb"\1", line.removesuffix(b"\r"))
+        glob = line.removeprefix(b"!").removesuffix(b"/")
+        if glob and not line.startswith(b"#") and (is_folder or not line.endswith(b"/")):
+            (on_paths if b"/" in glob else on_names)[glob.removeprefix(b"/")] = len(verdicts)
+            verdicts.append(not line.startswith(b"!"))
+    return _Lines(on_names), _Lines(on_paths), verdicts
 
 
 def _regex(glob: bytes) -> bytes | None:
     """None for a malformed pattern, which in git matches nothing."""
-    glob = re.sub(rb"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), glob.removeprefix(b"/"))
+    glob = re.sub(rb"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), glob)
     # A slash between brackets is no separator. No name holds one, and none holds a NUL either.
     glob = re.sub(rb"(\\.)|\[[!^]?\]?[^\]]*\]", lambda found: found[1] or found[0].replace(b"/", b"\0"), glob)
     try:
         regex, _ = GitIgnoreSpecPattern.pattern_to_regex(b"/" + glob + b"/*" * (glob.split(b"/")[-1] == b"**") + _END)
-        return re.compile(_atomic(bytes(regex).replace(b"(?P<ps_d>/)", b"/"))).pattern if regex else None
+        if not regex:
+            return None
+        joinable = _atomic(bytes(regex).replace(b"(?P<ps_d>/)", b"/"))
+        # Compiling is the slow part, and only brackets can be malformed.
+        return re.compile(joinable).pattern if b"[" in glob else joinable
     except ValueError, re.error:
         return None
 
