@@ -104,7 +104,10 @@ class Gateway:
         with suppress(OSError, h11.LocalProtocolError):
             try:
                 while request := await peer.request():
-                    await self._route(peer, request)
+                    try:
+                        await self._route(peer, request)
+                    finally:
+                        del peer.held[peer]
             except Refusal as refusal:
                 await peer.refuse(refusal)
 
@@ -113,12 +116,12 @@ class Gateway:
         address, path = proxy.destination(request)
         itself = address in (None, ("127.0.0.1", self.port))
         if address and (request.method == b"CONNECT" or not itself):
-            self._admit(407, headers.get(b"proxy-authorization"))
+            self._admit(peer, 407, headers.get(b"proxy-authorization"))
             if not (itself or address in self._allowed):
                 raise Refusal(403, f"{address[0]}:{address[1]} is not among the suite's hosts. Add it there.")
             await proxy.forward(peer, request, address, path)
             return
-        grant = self._admit(401, headers.get(b"x-api-key"), headers.get(b"authorization"))
+        grant = self._admit(peer, 401, headers.get(b"x-api-key"), headers.get(b"authorization"))
         data, path = await peer.body(), path.partition("?")[0]
         if self._models is None or self._provider is None:
             message = "The program called a model, but the suite's runner has no provider."
@@ -144,11 +147,11 @@ class Gateway:
             message = f"The program called {path[:100]}, which the gateway does not serve."
             raise grant.fail(failure(message, f"It serves POST to {', '.join(_DIALECTS)}."))
 
-    def _admit(self, status: int, *credentials: bytes | None) -> Grant:
+    def _admit(self, peer: Peer, status: int, *credentials: bytes | None) -> Grant:
         task = asyncio.current_task()
         for credential in credentials:
             if task and (grant := self._grants.get(credential or b"")):
-                self._connections[task] = grant
+                self._connections[task], peer.held = grant, grant.held
                 return grant
         raise Refusal(status, "Use the API key and proxy variables that Forge put in the program's environment.")
 

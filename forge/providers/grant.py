@@ -10,7 +10,7 @@ from typing import Any
 from forge.protocol.errors import ForgeError
 from forge.providers.dialects import Json, Request
 from forge.providers.models import Models
-from forge.providers.peer import Refusal
+from forge.providers.peer import Peer, Refusal
 from forge.providers.reply import Reply
 
 MAX_CALLS_PER_CASE = 200
@@ -32,6 +32,7 @@ class _Case:
 class Grant:
     def __init__(self, env: dict[str, str], revoke: Callable[[], None]) -> None:
         self.env = env
+        self.held = Counter[Peer]()
         self._revoke = revoke
         self._case: _Case | None = None
 

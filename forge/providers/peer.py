@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+from collections import Counter
 from contextlib import suppress
 from http import HTTPStatus
 
 import h11
 
+MAX_HEAD_BYTES = 64 << 10
 MAX_BODY_BYTES = 32 << 20
+MAX_HELD_BYTES = 256 << 20
 _IDLE_SECONDS = 60
 
 
@@ -21,7 +24,9 @@ class Peer:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.reader = reader
         self.writer = writer
-        self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=64 << 10)
+        self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES - 1)
+        self.held = Counter[Peer]()
+        """The size of the request in hand on each of this program's connections."""
 
     async def request(self) -> h11.Request | None:
         """The head of the next request, or None once the program has gone."""
@@ -29,8 +34,7 @@ class Peer:
             self.http.start_next_cycle()
         if self.http.our_state is not h11.IDLE:
             return None
-        async with asyncio.timeout(_IDLE_SECONDS):
-            event = await self._event()
+        event = await self._event()
         return event if isinstance(event, h11.Request) else None
 
     async def body(self) -> bytes:
@@ -39,8 +43,11 @@ class Peer:
         body = bytearray()
         while isinstance(event := await self._event(), h11.Data):
             body += event.data
-            if len(body) > MAX_BODY_BYTES:
-                raise Refusal(413, f"A request may have at most {MAX_BODY_BYTES >> 20} MiB.")
+            self.held[self] = len(body)
+            if len(body) > MAX_BODY_BYTES or self.held.total() > MAX_HELD_BYTES:
+                body.clear()  # the refusal's traceback would keep it
+                together = f"a program's unanswered requests {MAX_HELD_BYTES >> 20} MiB together"
+                raise Refusal(413, f"A request may have at most {MAX_BODY_BYTES >> 20} MiB, and {together}.")
         return bytes(body)
 
     async def send(self, status: int, body: bytes, content_type: str, *more: tuple[str, str]) -> None:
@@ -69,8 +76,14 @@ class Peer:
 
     async def _event(self) -> object:
         try:
-            while (event := self.http.next_event()) is h11.NEED_DATA:
-                self.http.receive_data(await self.reader.read(1 << 16))
+            async with asyncio.timeout(_IDLE_SECONDS):
+                while (event := self.http.next_event()) is h11.NEED_DATA:
+                    # h11 measures only a head that is incomplete, so it is never given more than the limit.
+                    self.http.receive_data(await self.reader.read(MAX_HEAD_BYTES - len(self.http.trailing_data[0])))
         except h11.RemoteProtocolError as error:
+            if error.error_status_hint == 431:
+                raise Refusal(
+                    431, f"A request's URL and headers may have at most {MAX_HEAD_BYTES >> 10} KiB."
+                ) from None
             raise Refusal(error.error_status_hint, "That is not an HTTP/1.1 request.") from None
         return event

@@ -13,9 +13,10 @@ from forge.protocol.provider import ProviderConfig
 from forge.providers import Budget
 from forge.providers.gateway import Gateway
 from forge.providers.grant import MAX_CALLS_PER_CASE
-from forge.providers.peer import MAX_BODY_BYTES
+from forge.providers.peer import MAX_BODY_BYTES, MAX_HEAD_BYTES
 from tests.mock_model import Answer, MockModel
-from tests.providers.asking import sampling
+from tests.providers.asking import in_turn, sampling
+from tests.providers.chatting import until
 
 MESSAGES = [{"role": "user", "content": "say yes"}]
 ASK = {"model": "the-programs-own", "messages": MESSAGES}
@@ -215,6 +216,40 @@ async def test_a_programs_own_mistakes_are_refused_without_costing_the_verdict(c
             statuses = [(await post(gateway, grant))[0] for _ in range(MAX_CALLS_PER_CASE + 1)]
             assert statuses == [200] * MAX_CALLS_PER_CASE + [403]
             assert len(grant.end()) == len(mock.requests) == MAX_CALLS_PER_CASE
+
+
+@pytest.mark.parametrize(("over", "status", "words"), [(0, 401, "API key"), (1, 431, "at most 64 KiB")])
+async def test_headers_are_refused_from_the_first_byte_past_their_limit(connect, model, over, status, words):
+    head = b"GET /v1/models HTTP/1.1\r\nHost: ".ljust(MAX_HEAD_BYTES + over - 4, b"x") + b"\r\n\r\n"
+    async with in_case(connect(model)) as (gateway, _):
+        answer = await exchange(gateway, head)
+    assert (answer[0], words in answer[1]) == (status, True)
+
+
+@pytest.mark.parametrize("sent", [0, 20, None], ids=["nothing", "half a head", "half a body"])
+async def test_a_connection_that_falls_silent_is_closed(connect, model, monkeypatch, sent):
+    monkeypatch.setattr("forge.providers.peer._IDLE_SECONDS", 0.05)
+    async with in_case(connect(model)) as (gateway, grant):
+        key = grant.env["OPENAI_API_KEY"]
+        request = f"POST /v1/messages HTTP/1.1\r\nHost: x\r\nX-Api-Key: {key}\r\nContent-Length: 2\r\n\r\n{{"
+        assert await exchange(gateway, request[:sent].encode()) == (None, "")
+
+
+async def test_a_programs_unanswered_requests_share_one_limit_which_holds_back_no_other_program(connect, monkeypatch):
+    monkeypatch.setattr("forge.providers.peer.MAX_HELD_BYTES", 2**20)
+    large = json.dumps(ASK).encode().ljust(2**19 + 1)
+    with MockModel(in_turn("yes", Answer(delay=30), "yes")) as mock:
+        async with in_case(connect(mock)) as (gateway, grant):
+            assert (await post(gateway, grant, large))[0] == 200
+            slow = asyncio.create_task(post(gateway, grant, large))
+            await until(lambda: len(mock.requests) == 2)
+            status, said = await post(gateway, grant, large)
+            assert (status, "1 MiB together" in said) == (413, True)
+            assert (await post(gateway, grant))[0] == 200
+            (other := gateway.grant()).begin(side="baseline", repeat=1)
+            assert (await post(gateway, other, large))[0] == 200
+            assert len(grant.end()) == 2
+            await slow
 
 
 async def test_waiting_runs_only_while_a_call_is_outstanding(connect):
