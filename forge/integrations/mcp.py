@@ -4,19 +4,20 @@ import asyncio
 import json
 import secrets
 import signal
+import threading
 from contextlib import suppress
 from typing import Any
 
 from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
-from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
 import forge
 from forge.integrations.elicitation import ElicitingSession
 from forge.integrations.images import split
+from forge.integrations.stdio import bounded_stdio
 from forge.protocol.errors import Code, ForgeError
 from forge.protocol.tools import Caller, Capability, Notification, ToolResult
 from forge.tools.runtime import LocalToolRuntime
@@ -24,13 +25,18 @@ from forge.tools.runtime import LocalToolRuntime
 ITEM = "forge/item"
 MAX_WAITING = 256
 """Calls that wait for the client to come back with an answer. One more cancels the oldest."""
+MAX_RUNNING = 256
+"""Calls that the client is waiting for. One more is refused."""
 _MAX_PROGRESS = 2**16
+_STACK_BYTES = 2**20
+"""A call that asks a person holds two threads, and each would reserve 8 MiB."""
 
 type _Reply = types.CallToolResult | types.InputRequiredResult
 
 
 async def serve(runtime: LocalToolRuntime) -> None:
     """Over stdin and stdout, until the client goes. A signal ends this process, once the runtime is closed."""
+    threading.stack_size(_STACK_BYTES)
     tools, loop = ToolServer(runtime), asyncio.get_running_loop()
     signalled: asyncio.Queue[int] = asyncio.Queue()
 
@@ -49,7 +55,7 @@ async def serve(runtime: LocalToolRuntime) -> None:
     watching = asyncio.create_task(die_when_told())
     try:
         with suppress(BrokenPipeError):
-            async with stdio_server() as (reading, writing):
+            async with bounded_stdio() as (reading, writing):
                 await tools.server.run(reading, writing, tools.server.create_initialization_options())
     finally:
         await tools.cancel_calls()
@@ -89,6 +95,9 @@ class ToolServer:
 
     async def _call(self, context: ServerRequestContext[Any], asked: types.CallToolRequestParams) -> _Reply:
         if asked.request_state is None:
+            if len(self._tasks) - len(self._waiting) >= MAX_RUNNING:
+                message = f"{MAX_RUNNING} calls are under way already. Nothing was run."
+                return _reply(ToolResult.of(ForgeError(Code.CONFLICT, message, hint="Wait for one, or cancel it.")))
             call = _Call(self._runtime, context, asked)
             self._tasks.add(call.task)
             call.task.add_done_callback(self._tasks.discard)

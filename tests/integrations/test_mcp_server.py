@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import anyio
+import psutil
 import pytest
 from mcp import Client, types
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
@@ -15,6 +16,7 @@ from PIL import Image
 
 from forge import Decision, ToolExecutor, ToolResult
 from forge.integrations import mcp as served
+from forge.integrations.stdio import MAX_MESSAGE_BYTES
 from tests.project import BIN
 from tests.tools.over_mcp import as_result, connected
 from tests.tools.processes import eventually, new_mark, sleeping
@@ -188,6 +190,43 @@ def test_an_answer_counts_once_and_only_for_the_call_that_asked(root, configure,
 
     assert within(start(), talk, elicitation_callback=Person()) == [True, True, True, False, True]
     assert (root / "a.txt").exists() and not (root / "b.txt").exists()
+
+
+def test_a_message_past_the_limit_is_refused_under_its_id_and_the_server_goes_on(root):
+    def call(size):
+        return {"method": "tools/call", "params": {"name": "absent", "arguments": {"text": "x" * size, "id": 9}}}
+
+    most = MAX_MESSAGE_BYTES - len(json.dumps({"jsonrpc": "2.0", "id": 1, **call(0)}))
+    with wire(root) as server:
+        # The id is first, last, absent, and that of an answer to the server.
+        messages = [{"id": 1} | call(most + 1), call(most + 2**18) | {"id": "two"}, call(MAX_MESSAGE_BYTES)]
+        messages.append({"id": 4, "result": call(MAX_MESSAGE_BYTES)})
+        for message, expected in zip(messages, [1, "two", None, None], strict=True):
+            server.say(**message)
+            reply = server.hear()
+            assert (reply["id"], "at most 32 MiB" in reply["error"]["message"]) == (expected, True)
+        server.say(id=5, **call(most))
+        assert "no tool 'absent'" in server.hear()["result"]["content"][0]["text"]
+
+
+def test_calls_that_wait_for_a_person_reserve_little_memory_and_one_too_many_is_refused(root, configure):
+    configure("", approvals="always")
+    with wire(root, elicitation={}) as server:
+
+        def ask(numbers):
+            for number in numbers:
+                server.say(id=number, method="tools/call", params={"name": "Write", "arguments": WRITE})
+                assert server.hear()["method"] == "elicitation/create"
+            return psutil.Process(server.pid).memory_maps(grouped=False)
+
+        # The allocator's arenas, whose number follows the cores, are reserved without access.
+        before, after = (
+            sum(one.size for one in ask(numbers) if "w" in one.perms)
+            for numbers in ([1], range(2, served.MAX_RUNNING + 1))
+        )
+        assert after - before < 2**30
+        server.say(id="more", method="tools/call", params={"name": "Write", "arguments": WRITE})
+        assert "256 calls are under way" in server.hear()["result"]["content"][0]["text"]
 
 
 def test_a_secret_is_never_asked_for_in_a_form(runtime):
