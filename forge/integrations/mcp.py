@@ -13,6 +13,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 import forge
 from forge.integrations.elicitation import ElicitingSession
@@ -188,12 +189,19 @@ class _Call:
 
 def _reply(result: ToolResult) -> types.CallToolResult:
     pictures, rest = split(result)
-    text, structured = _sendable([result.content, rest])
+    text, extra = _sendable(result.content), {}
     images = [types.ImageContent(data=one.base64, mime_type=one.mime_type, _meta={ITEM: one.notes}) for one in pictures]
-    extra = {} if structured is None else {"structured_content": structured}
+    # The SDK can neither write nor read a message that is nested past this parser's limit. The text still goes.
+    with suppress(ValueError, RecursionError):
+        if rest is not None:
+            extra = from_json(_encoded({"result": {"structured_content": rest}}))["result"]
     return types.CallToolResult(content=[types.TextContent(text=text), *images], is_error=result.is_error, **extra)
 
 
 def _sendable(value: object) -> Any:
+    return json.loads(_encoded(value))
+
+
+def _encoded(value: object) -> bytes:
     """A file name that is not UTF-8 holds lone surrogates, on which the SDK's writer would end the connection."""
-    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")

@@ -252,3 +252,19 @@ def test_text_that_is_not_unicode_can_be_sent(runtime):
     runtime.register(Odd())
     result = within(runtime, calling("odd", {}), validate_tool_results=False)
     assert result == ToolResult("caf?", structured={"path": "caf?"})
+
+
+@pytest.mark.parametrize(("depth", "is_kept"), [(190, True), (300, False)])
+def test_a_result_nested_too_deeply_to_send_keeps_its_text(runtime, depth, is_kept):
+    nested = {"result": json.loads("[" * depth + "]" * depth)}
+
+    class Deep(ToolExecutor):
+        name, description, capability, confinement = "deep", "Deep.", "fs.read", "none"
+        parse = dict
+
+        def run(self, arguments, context):
+            return ToolResult("Done.", structured=nested)
+
+    runtime.register(Deep())
+    result = within(runtime, calling("deep", {}), validate_tool_results=False)
+    assert result == ToolResult("Done.", structured=nested if is_kept else None)
