@@ -67,6 +67,8 @@ class StreamingServer(Server):
             return faults.unreachable(str(error), retries=1 if isinstance(error, httpx2.ConnectTimeout) else 3)
         if isinstance(error, httpx2.TimeoutException):
             return faults.timed_out(self._config)
+        if isinstance(error, httpx2.SSEError):  # one event is past its limit, since the content type was checked
+            return faults.too_large(MAX_REPLY_BYTES)
         return faults.broken_off(str(error))
 
 

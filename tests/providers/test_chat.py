@@ -171,6 +171,13 @@ async def test_size_limits_hold_in_both_directions(monkeypatch):
     assert (error.code, len(mock.requests)) == ("validation", 1)
 
 
+async def test_one_event_past_the_limit_is_named_as_too_large_and_not_as_a_passing_fault(monkeypatch):
+    monkeypatch.setattr(streaming, "MAX_REPLY_BYTES", 1 << 20)
+    with MockModel(lambda _: Answer("x" * (1 << 20), chunk=1 << 20)) as mock:
+        error = await failure_of(reply_from(mock))
+    assert ("reply of over 1 MiB" in error.message, error.retryable) == (True, False)
+
+
 async def test_events_may_be_cut_anywhere_and_lie_among_comments():
     event = '{"choices": [{"delta": {"content": "é\u2028"},\r\ndata:"finish_reason": "stop"}]}'
     data = f": waiting\r\n\r\nevent: ping\r\n\r\ndata: {event}\r\n\r\n".encode()
