@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -63,19 +64,19 @@ class Chat:
         """`on_text` hears the reply's text piece by piece, and `on_retry` why another attempt is about to be made."""
         request = transcript.request(self._config, messages, tools)
         data = _encoded(request)
-        strikes = 0
+        strikes = Counter[str]()
         while True:
             try:
                 return await self._attempt(request, data, on_text)
             except Fault as fault:
-                error = self._backend.failure(fault, strikes + 1)
-                if not fault.turned_away or strikes >= min(self._config.retries, fault.retries):
+                error = self._backend.failure(fault, strikes.total() + 1)
+                if not fault.turned_away or fault.is_last(strikes, self._config.retries):
                     raise error from None
-                pause = backoff(fault, strikes)
+                pause = backoff(fault, strikes.total())
+                strikes[fault.reason] += 1
             if on_retry is not None:
                 await on_retry(error.message)
             await asyncio.sleep(pause)
-            strikes += 1
 
     async def _attempt(self, request: Request, data: bytes, on_text: Listener) -> ChatReply:
         heard = False

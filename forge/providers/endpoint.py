@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import Counter
 
 from forge.protocol.errors import ForgeError
 from forge.protocol.provider import ProviderConfig
@@ -37,7 +38,7 @@ class Endpoint:
 
     async def ask(self, request: Request, data: bytes) -> tuple[Reply, Completion, bytes]:
         worst_case = self._worst_case(request, data)
-        attempts = strikes = 0
+        attempts, strikes = 0, Counter[str]()
         while True:
             successes = self._throttle.successes
             attempts += 1
@@ -46,8 +47,7 @@ class Endpoint:
             except Fault as fault:
                 # Losing a place to other requests is no sign that the server is down.
                 crowded_out = fault.status == 429 and self._throttle.successes > successes
-                allowed = min(self.config.retries, fault.retries)
-                if strikes >= allowed or attempts >= _MOST_ATTEMPTS:
+                if fault.is_last(strikes, self.config.retries) or attempts >= _MOST_ATTEMPTS:
                     error = self.backend.failure(fault, attempts)
                     if fault.passing:
                         error.hint = f"{fault.hint.removesuffix('.')}; the replies so far are saved."
@@ -55,8 +55,8 @@ class Endpoint:
                         self._down = error
                     raise error from None
                 self._meter.retried(fault.reason)
-                await asyncio.sleep(backoff(fault, strikes))
-                strikes += not crowded_out
+                await asyncio.sleep(backoff(fault, strikes.total()))
+                strikes[fault.reason] += not crowded_out
 
     async def _attempt(self, request: Request, data: bytes, worst_case: float) -> tuple[Reply, Completion, bytes]:
         async with self._throttle:

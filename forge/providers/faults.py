@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 lazy from email.utils import mktime_tz, parsedate_tz
@@ -48,6 +49,10 @@ class Fault(Exception):
     def passing(self) -> bool:
         """The same settings may work later."""
         return self.hint in (_RUN_AGAIN, _TOP_UP)
+
+    def is_last(self, strikes: Counter[str], retries: int) -> bool:
+        """`strikes` are the retries so far, by reason, and `retries` the most for all reasons together."""
+        return strikes.total() >= retries or strikes[self.reason] >= self.retries
 
     def error(self, provider: str, place: str, said: str, attempts: int) -> ForgeError:
         """`said` is `self.said` without its secrets."""

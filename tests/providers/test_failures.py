@@ -103,6 +103,21 @@ async def test_retries_are_bounded(connect, status):
     assert len(mock.requests) == error.details["attempts"] == 4
 
 
+@pytest.mark.parametrize(("retries", "attempts"), [(6, 6), (4, 5)])
+async def test_failures_of_one_kind_do_not_spend_the_few_retries_of_another(connect, retries, attempts):
+    with MockModel(in_turn(*[Answer(status=500)] * 3, Answer(body=b"?"))) as mock:
+        error = await error_of(connect(mock, retries=retries))
+    assert f"without a reply ({attempts} attempts)" in error.message
+
+
+async def test_a_request_that_others_always_crowd_out_ends_at_fifty_attempts(connect, monkeypatch):
+    monkeypatch.setattr("forge.providers.endpoint.FIRST_BACKOFF", 0)
+    # As if another request had succeeded whenever it looks.
+    monkeypatch.setattr(Throttle, "successes", property(lambda _: time.monotonic_ns(), lambda *_: None), raising=False)
+    with MockModel(lambda _: Answer(status=429)) as mock:
+        assert "(50 attempts)" in (await error_of(connect(mock, retries=1))).message
+
+
 async def test_a_silent_server_times_out(connect):
     with MockModel(lambda _: Answer(delay=30)) as mock:
         error = await error_of(connect(mock, timeout=0.05))
