@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
@@ -13,6 +14,8 @@ from starlette.routing import Route
 
 from forge.protocol.errors import Code, ForgeError
 from forge.web.replies import answering, body_of
+
+MAX_REPLY_BYTES = 128 << 20
 
 
 class Program(NamedTuple):
@@ -43,11 +46,15 @@ class ControllerLink:
     async def ask(self, name: str, arguments: object, *, changes: bool) -> object:
         if isinstance(self._program, ForgeError):
             raise self._program
+        number = next(self._numbers)
+        try:
+            request = json.dumps({"id": number, "name": name, "arguments": arguments, "changes": changes})
+        except RecursionError:
+            raise ForgeError(Code.VALIDATION, "The request's body is nested too deeply.") from None
         await self.start()
         assert self._process and self._process.stdin
-        self._waiting[number := next(self._numbers)] = answer = asyncio.get_running_loop().create_future()
-        request = {"id": number, "name": name, "arguments": arguments, "changes": changes}
-        self._process.stdin.write(json.dumps(request).encode() + b"\n")
+        self._waiting[number] = answer = asyncio.get_running_loop().create_future()
+        self._process.stdin.write(request.encode() + b"\n")
         if "error" in (reply := await answer):
             raise ForgeError.from_json(reply["error"])
         return reply["result"]
@@ -77,7 +84,7 @@ class ControllerLink:
             env=program.environment,
             stdin=pipe,
             stdout=pipe,
-            limit=2**27,
+            limit=MAX_REPLY_BYTES,
             # Ctrl-C is for the server, and a signing key's passphrase must not be asked for at its terminal.
             start_new_session=True,
         )
@@ -85,7 +92,7 @@ class ControllerLink:
 
     async def _listen(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdout
-        while (line := await process.stdout.readline()).endswith(b"\n"):
+        while (line := await self._line(process.stdout)).endswith(b"\n"):
             # A wrapper around the controller may print lines of its own.
             with suppress(ValueError, LookupError, TypeError):
                 self._settle((reply := json.loads(line))["id"], reply)
@@ -94,6 +101,20 @@ class ControllerLink:
         lost = ForgeError(Code.WORKER_LOST, message, hint=hint, retryable=True)
         for number in list(self._waiting):
             self._settle(number, {"error": lost.to_json()})
+
+    async def _line(self, replies: asyncio.StreamReader) -> bytes:
+        """A reply past the limit fails its own request. Its rest comes as a line that answers none."""
+        while True:
+            try:
+                return await replies.readuntil()
+            except asyncio.IncompleteReadError:
+                return b""
+            except asyncio.LimitOverrunError as overrun:
+                found = re.match(rb'\{"id": (\d+),', await replies.readexactly(overrun.consumed))
+            if found and (number := int(found[1])) in self._waiting:
+                message = f"This view is over {MAX_REPLY_BYTES >> 20} MiB, which is more than the page shows."
+                error = ForgeError(Code.VALIDATION, message, hint="Narrow it, or read it on the command line.")
+                self._settle(number, {"error": error.to_json()})
 
     def _settle(self, number: int, reply: dict[str, Any]) -> None:
         if not (answer := self._waiting.pop(number)).done():

@@ -1,16 +1,20 @@
 import asyncio
 import json
 import signal
+import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
 import httpx2
 import jsonschema
 import psutil
 import pytest
 
-from forge import ForgeError, RemoteForgeClient
+from forge import ForgeError, RemoteForgeClient, Workspace
 from forge.protocol.session_commands import MAX_COMMAND_BYTES, MAX_INPUT, Command
 from forge.session.detached import DetachedForgeClient
+from forge.web import controller
+from forge.web.guard import TICKET_SECONDS, Guard
 from tests.mock_model import Answer, MockModel, steps
 from tests.refusals import refused
 from tests.sessions.agents import furnished, in_loop, shell, streamed, turn, until
@@ -18,6 +22,10 @@ from tests.tools.processes import eventually
 from tests.web.serving import Server
 
 CREATE = {"kind": "CreateSession", "command_id": "one", "session_id": "made"}
+SIZED = """import json, sys
+for request in map(json.loads, sys.stdin):
+    print(json.dumps({"id": request["id"], "result": "x" * request["arguments"]}), flush=True)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -159,6 +167,47 @@ def test_a_controller_that_is_broken_is_named_and_the_page_still_opens(tmp_path,
         assert "Could not start the controller" in http.get("/api/releases/targets").text
         program.write_text("#!/bin/sh\necho Welcome; read request; exit 7\n")
         assert "with the status 7" in http.get("/api/releases/targets").text
+
+
+@in_loop
+async def test_a_request_or_a_view_too_large_to_pass_on_fails_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(controller, "MAX_REPLY_BYTES", 2**20)
+    (program := tmp_path / "controller").write_text(f"#!{sys.executable}\n{SIZED}")
+    program.chmod(0o755)
+    link, nested = controller.ControllerLink(tmp_path, controller.Program(str(program), {})), []
+    for _ in range(200_000):
+        nested = [nested]
+    with refused("validation", "nested too deeply"):
+        await link.ask("view", nested, changes=True)
+    asked = (link.ask("view", size, changes=False) for size in (2**20 - 99, 2**20, 2**22, 1))
+    below, *past, after = await asyncio.gather(*asked, return_exceptions=True)
+    await link.close()
+    assert (len(below), after) == (2**20 - 99, "x")
+    assert all("over 1 MiB" in error.message for error in past)
+
+
+def test_the_history_and_a_diff_show_only_so_much(tmp_path, model):
+    place = furnished(tmp_path / "project", model.url)
+    with Workspace(place.root) as workspace:
+        for number in range(201):
+            place.write({"count": str(number)})
+            workspace.checkpoint()
+    place.write({"a": "x" * (2**17 - 200), "b": "x" * 2**17, **{f"c{number}": "x" for number in range(199)}})
+    with Server(place.root) as server, httpx2.Client(trust_env=False, verify=False, timeout=60) as http:
+        history, diff = (
+            http.get(f"{server.origin}/api/{view}", headers=bearer(server)).json() for view in ("revisions", "diff")
+        )
+    assert (len(history["revisions"]), len(diff["changes"]), diff["more"]) == (200, 200, 1)
+    assert [change["path"] for change in diff["changes"] if change["patch"] is None] == ["b"]
+
+
+@pytest.mark.parametrize(("waited", "status"), [(TICKET_SECONDS - 1, 303), (TICKET_SECONDS, 401)])
+@in_loop
+async def test_a_ticket_expires(monkeypatch, waited, status):
+    monkeypatch.setattr("forge.web.guard.time", SimpleNamespace(monotonic=iter([0, waited]).__next__))
+    guard = Guard(None, "token")
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(guard), trust_env=False) as http:
+        assert (await http.get(f"http://127.0.0.1/?ticket={guard.ticket()}")).status_code == status
 
 
 @in_loop
