@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import uvicorn
+from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -61,8 +62,9 @@ class Routes:
             if len(body := body + chunk) > MAX_BODY:
                 return 413, ForgeError(Code.VALIDATION, f"A message may have at most {MAX_BODY >> 20} MiB.")
         try:
-            message = json.loads(body)
-        except (ValueError, RecursionError) as error:
+            # This parser limits nesting to 200, well short of where passing the message on would overflow the stack.
+            message = from_json(body, allow_inf_nan=False)
+        except ValueError as error:
             raise ForgeError(Code.VALIDATION, f"The message is not JSON: {error}.", hint="Quote a text.") from None
         return 200, await self._deployment.ask(self._actors[path], message)
 

@@ -3,6 +3,7 @@
 import json
 import runpy
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import httpx2
 import pytest
 
 from forge import LocalForgeClient
+from forge.cluster import Node
 from forge.cluster.app_spec import Resources
 from forge.cluster.services import Deployment, ServiceActor
 from tests.cluster.nodes import Running
@@ -147,6 +149,31 @@ def test_a_route_reaches_its_actor_and_that_one_another(shop):
         assert post(app, "/till", 4, token="another").status_code == 401
         assert post(app, "/price", 4).status_code == 404
         assert post(app, "/till", "x" * 2**22).status_code == 413
+
+
+def test_a_message_that_cannot_be_passed_on_is_the_callers_mistake(shop):
+    with Running(shop, "app", "up", "shop.py") as app:
+        send = partial(httpx2.post, app.said["url"] + "/till", timeout=120, trust_env=False)
+        for body in ("NaN", *("[" * depth + "]" * depth for depth in (300, 50_000))):
+            answer = send(content=body, headers={"authorization": f"Bearer {app.said['token']}"})
+            assert (answer.status_code, "The message is not JSON" in answer.text) == (400, True)
+
+
+@in_loop
+async def test_an_application_has_at_most_a_mebibyte_of_yaml_and_64_actors(shop):
+    def deployed(count, size=0):
+        services = [{"name": f"s{number}", "source": "shop.py:Till"} for number in range(count)]
+        (shop / "shop.yaml").write_text(json.dumps({"version": 1, "name": "shop", "services": services}).ljust(size))
+        return Deployment(shop / "shop.yaml", shop)
+
+    with refused("validation", "over 1 MiB"):
+        deployed(1, 2**20 + 1)
+    with refused("validation", "from 1 to 64"):
+        deployed(65)
+    with Node() as node:
+        async with (full := deployed(64, 2**20)).running(node):
+            with refused("conflict", "at most 64 actors"):
+                await full.spawn("shop/more", id, {}, Resources())
 
 
 @in_loop
