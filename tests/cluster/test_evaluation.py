@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -15,9 +16,11 @@ from forge.cluster.providers import ProviderActor
 from forge.protocol.provider import ProviderConfig
 from forge.workspace.layout import Workspace
 from forge.workspace.sources import working_files
+from forge_evolution.cluster import outputs
 from forge_evolution.cluster.brief import Shelf, write_brief, write_case
 from forge_evolution.judge import Judge
 from forge_evolution.running.job import Job, Options
+from forge_evolution.running.runner import Output
 from tests.cluster.nodes import Running, eventually, is_at_work, network, running, worker
 from tests.mock_model import Answer, last_word
 from tests.project import BIN, GOOD, SCORER, Project
@@ -150,6 +153,19 @@ def test_an_agents_files_come_back_to_be_scored_where_the_answers_are(shared, pr
     }
 
 
+@pytest.mark.parametrize(("name", "words"), [("0", "over 1 MiB of files"), ("more", "over 256 files")])
+def test_an_agents_files_are_measured_by_what_they_hold_and_by_their_number(tmp_path, monkeypatch, name, words):
+    monkeypatch.setattr(outputs, "MAX_WORKSPACE", 2**20)
+    monkeypatch.setattr(outputs, "MAX_ENTRIES", 256)
+    left, arrived = Project(tmp_path / "left"), tmp_path / "arrived"
+    left.write({str(number): bytes(4096) for number in range(256)})
+    outputs.unpack(outputs.write_output(Output(workspace=left.root), with_files=True)["files"], arrived)
+    assert sum(file.stat().st_size for file in arrived.iterdir()) == 2**20
+    left.write({name: bytes(4097 if name == "0" else 0)})
+    with refused("validation", words):
+        outputs.write_output(Output(workspace=left.root), with_files=True)
+
+
 def test_trusted_tests_run_on_a_node(shared, project):
     test_code.create(project)
     there, _ = compared(project, shared.node.address, None, {"app.py": test_code.APP + 'def two(): return "no"'})
@@ -194,6 +210,23 @@ async def test_a_node_hangs_up_on_its_provider_when_the_caller_cancels():
             asking.cancel()
             assert await asyncio.wait_for(reader.read(), 30) == b""
         await provider.server.close()
+
+
+def test_a_case_that_keeps_losing_its_node_is_retried_so_often_and_then_named(shared, project, monkeypatch):
+    def sleepers():
+        return set(running("63.25"))
+
+    monkeypatch.setattr("forge_evolution.cluster.crew.MOST_RETRIES", 1)
+    project.create(runner='type = "command"\ncommand = "sleep 63.25"\ntimeout = 100', count=1)
+    with ThreadPoolExecutor(1) as thread, refused("worker_lost", "cases.csv line 2", "lost 2 times"):
+        evaluation = thread.submit(project.evaluate, cluster=shared.node.address)
+        for _ in range(2):
+            begun = eventually(sleepers)
+            for process in psutil.Process(shared.node.process.pid).children():
+                if "--evaluator" in process.cmdline():
+                    process.terminate()
+            eventually(lambda begun=begun: not begun & sleepers())
+        evaluation.result()
 
 
 def test_a_suspended_node_keeps_nobody_waiting(shared, project, monkeypatch):

@@ -47,6 +47,8 @@ def node(shared):
         ({"FORGE_CLUSTER_PASSPHRASE": "passwordpassword"}, "127.0.0.1:0", "easy to guess"),
         ({"FORGE_CLUSTER_PASSPHRASE": "1234567890123456"}, "127.0.0.1:0", "easy to guess"),
         ({"FORGE_CLUSTER_LEASE": "soon"}, "127.0.0.1:0", "number of seconds"),
+        ({"FORGE_CLUSTER_LEASE": "0.99"}, "127.0.0.1:0", "from 1 to 100"),
+        ({"FORGE_CLUSTER_LEASE": "100.1"}, "127.0.0.1:0", "from 1 to 100"),
         ({}, "7400", "HOST:PORT"),
         ({}, "http://127.0.0.1:7400", "HOST:PORT"),
         ({}, "127.0.0.1:70000", "HOST:PORT"),

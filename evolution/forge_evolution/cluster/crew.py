@@ -32,7 +32,7 @@ from forge_evolution.running.runner import Output
 from forge_evolution.running.trials import Marker, together
 from forge_evolution.statistics import Trial
 
-MOST_LOSSES = 5
+MOST_RETRIES = 5
 MOST_FALSE_STARTS = 3
 LOOK_SECONDS = 0.2
 PATIENCE_LEASES = 3
@@ -151,8 +151,8 @@ class Crew:
                     answer = await self._ask(peer, trial, with_files=bool(self._judge.scoring.needs_workspace))
                 except Lost:
                     self._losses[trial] += 1
-                    if self._losses[trial] >= MOST_LOSSES:
-                        message = f"{case.place}: a node was lost {MOST_LOSSES} times while it ran this case."
+                    if self._losses[trial] > MOST_RETRIES:
+                        message = f"{case.place}: a node was lost {self._losses[trial]} times while it ran this case."
                         raise ForgeError(Code.WORKER_LOST, message, hint="Check the nodes' memory.") from None
                 except ForgeError as error:
                     # The model or the budget would fail on any other node too.

@@ -13,6 +13,7 @@ from forge.providers.reply import Call, Reply
 from forge_evolution.running.runner import MAX_OUTPUT, Output
 
 MAX_WORKSPACE = 32 * 2**20
+MAX_ENTRIES = 50_000
 
 
 def write_output(output: Output, *, with_files: bool) -> Frame:
@@ -53,10 +54,14 @@ def _with_its_mode(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
 def _pack(folder: Path) -> Frame:
     """Links go apart, since tar's safe filter refuses one such as a virtual environment's, to /usr."""
     packed, links = io.BytesIO(), dict[str, str]()
+    size = entries = 0
 
     def admit(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        if archive.offset + member.size > MAX_WORKSPACE:
-            message = f"An agent left over {MAX_WORKSPACE >> 20} MiB of files, which is more than a node sends back."
+        nonlocal size, entries
+        size, entries = size + member.size + len(member.linkname), entries + 1
+        if size > MAX_WORKSPACE or entries > MAX_ENTRIES:
+            limit = f"{MAX_WORKSPACE >> 20} MiB of" if size > MAX_WORKSPACE else f"{MAX_ENTRIES:,}"
+            message = f"An agent left over {limit} files, which is more than a node sends back."
             raise ForgeError(Code.VALIDATION, message, hint="Evaluate this suite without --cluster.")
         if member.issym():
             links[member.name] = member.linkname
