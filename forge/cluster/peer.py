@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any
 
 from forge.cluster.node import Instance, Node, in_background
-from forge.protocol.errors import Code, ForgeError
+from forge.protocol.errors import Code, ForgeError, as_error
 
 MAX_FRAME = 128 * 2**20
 
@@ -139,11 +139,8 @@ class Peer:
                     Code.UNSUPPORTED_VERSION, f"The other end does not know '{op}'.", hint="Upgrade Forge."
                 )
             await self._channel.send({"re": number, "value": await self._handlers[op](**arguments)})
-        except ForgeError as error:
-            self._refuse(number, error)
         except Exception as error:
-            code = Code.STORAGE_ERROR if isinstance(error, OSError) else Code.INTERNAL
-            self._refuse(number, ForgeError(code, f"{type(error).__name__}: {error}"))
+            self._refuse(number, as_error(error))
 
     def _refuse(self, number: int, error: ForgeError) -> None:
         try:
