@@ -8,6 +8,8 @@ from forge.sandbox.backend import Sandbox
 from forge.sandbox.profile import LINUX_SYSTEM, Access, View
 from forge.sandbox.supervisor.plan import Plan
 
+# Not PATH, which may hold a project's .venv/bin: a command could put a program there, to run unconfined next time.
+FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/run/current-system/sw/bin")
 _MAX_COPY = 2**18
 
 
@@ -20,11 +22,10 @@ class Bubblewrap(Sandbox):
     )
 
     def __init__(self) -> None:
-        found = shutil.which("bwrap")
-        self._program = os.path.abspath(found) if found else ""
+        self._program = shutil.which("bwrap", path=os.pathsep.join(FOLDERS)) or ""
 
     def missing(self) -> str | None:
-        return seccomp.unsupported() or (None if self._program else "bubblewrap is not installed")
+        return seccomp.unsupported() or (None if self._program else "bubblewrap is not installed on the system")
 
     def confine(self, plan: Plan, view: View) -> None:
         options = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--chdir", view.cwd]

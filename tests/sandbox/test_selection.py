@@ -14,7 +14,7 @@ from forge.sandbox.profile import LINUX_SYSTEM, Access, View
 def broken_bwrap(tmp_path, monkeypatch):
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: no permission to create a namespace' >&2\nexit 1")
     (tmp_path / "bwrap").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("forge.sandbox.bubblewrap.FOLDERS", (str(tmp_path),))
 
 
 @pytest.mark.parametrize("sandbox", ["bwrap"], indirect=True)
@@ -30,6 +30,15 @@ def test_a_bubblewrap_that_cannot_run_is_passed_over_only_by_auto(sandbox, broke
         select("bwrap")
     assert refusal.value.code is Code.SANDBOX_VIOLATION
     assert "install bubblewrap" in refusal.value.hint
+
+
+@pytest.mark.parametrize("sandbox", ["bwrap"], indirect=True)
+def test_a_bwrap_that_a_command_put_on_the_path_is_never_run(sandbox, profile, monkeypatch):
+    script = """printf '#!/bin/sh\\necho > "$0.ran"' > bwrap && chmod +x bwrap"""
+    assert sandbox.run(["sh", "-c", script], profile, timeout=30).returncode == 0
+    monkeypatch.setenv("PATH", str(profile.cwd))
+    assert select().name == "bwrap"
+    assert not (profile.cwd / "bwrap.ran").exists()
 
 
 def test_with_no_backend_nothing_runs(monkeypatch):
