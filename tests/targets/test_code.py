@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from forge.protocol.files import File
 from forge_evolution.listing import list_tests
+from forge_evolution.running import junit
 from forge_evolution.running.harness import steering
 from forge_evolution.running.junit import read_reports
 from tests.refusals import refused
@@ -174,6 +175,28 @@ def test_the_usual_forms_of_junit_are_read():
 def test_a_report_with_entities_or_a_missing_end_is_refused(report):
     with pytest.raises(ValueError, match=r"DOCTYPE|not XML"):
         read_reports([report])
+
+
+@pytest.mark.parametrize(
+    ("inside", "most", "past", "said"),
+    [
+        (lambda count: "<a>" * count + "</a>" * count, junit.MAX_DEPTH - 1, junit.MAX_DEPTH, "levels"),
+        (lambda count: "".join(f"<a{n}/>" for n in range(count)), junit.MAX_NAMES - 2, junit.MAX_NAMES, "kinds"),
+        (lambda count: f'<a name="{"x" * count}"/>' * 3, junit.MAX_TAG - 20, 2 * junit.MAX_TAG, "a tag"),
+    ],
+)
+def test_a_report_that_would_fill_the_parsers_memory_is_refused(inside, most, past, said):
+    def read(count):
+        return read_reports([f'<testcase name="one">{inside(count)}</testcase>'.encode()])
+
+    assert list(read(most)) == ["one"]
+    with pytest.raises(ValueError, match=said):
+        read(past)
+
+
+def test_a_test_may_print_more_than_a_tag_holds():
+    text = "x" * 2 * junit.MAX_TAG
+    assert list(read_reports([f'<testcase name="one">{text}<![CDATA[{text}]]></testcase>'.encode()])) == ["one"]
 
 
 @given(

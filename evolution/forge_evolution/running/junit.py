@@ -8,6 +8,8 @@ from xml.parsers import expat
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
 MAX_BYTES = 32 * 2**20
 MAX_TESTS = 200_000
+# The parser keeps each open element, each name and a tag's attributes, at up to fifty times their size.
+MAX_DEPTH, MAX_NAMES, MAX_TAG = 100, 10_000, 4 * 2**20
 
 _BY_ELEMENT = {"failure": FAILED, "error": FAILED, "skipped": SKIPPED}
 # GoogleTest, CTest and Bazel say so in an attribute, with no element.
@@ -32,8 +34,13 @@ def read_reports(reports: Iterable[bytes]) -> dict[str, Outcome]:
     outcomes: dict[str, Outcome] = {}
     seen: Counter[str] = Counter()
     open_tests: list[str] = []
+    names: dict[str, str] = {}
+    depth = 0
 
     def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        if (depth := depth + 1) > MAX_DEPTH or len(names) > MAX_NAMES:
+            raise ValueError(f"it has over {MAX_DEPTH} levels, or {MAX_NAMES:,} kinds of element and attribute")
         if tag == "testcase":
             test = name = "::".join(filter(None, (attributes.get("classname"), attributes.get("name")))).strip()
             while test in outcomes:
@@ -48,6 +55,8 @@ def read_reports(reports: Iterable[bytes]) -> dict[str, Outcome]:
             outcomes[open_tests[-1]] = Outcome(_BY_ELEMENT[tag], attributes.get("message", "")[:1000])
 
     def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
         if tag == "testcase":
             open_tests.pop()
 
@@ -56,10 +65,14 @@ def read_reports(reports: Iterable[bytes]) -> dict[str, Outcome]:
         raise ValueError("it has a DOCTYPE")
 
     for report in reports:
-        parser = expat.ParserCreate()
+        parser = expat.ParserCreate(intern=names)
         parser.StartElementHandler, parser.EndElementHandler, parser.StartDoctypeDeclHandler = start, end, refuse
         try:
-            parser.Parse(report, True)
+            for offset in range(0, len(report), MAX_TAG):
+                parser.Parse(report[offset : offset + MAX_TAG], False)
+                if parser.CurrentByteIndex < offset:
+                    raise ValueError(f"it has a tag of over {MAX_TAG >> 20} MiB")
+            parser.Parse(b"", True)
         except (expat.ExpatError, LookupError) as error:
             raise ValueError(f"it is not XML: {error}") from None
     return outcomes
