@@ -53,15 +53,15 @@ def _without_filler(pattern: str) -> str:
 
 
 def _unrolled_size(pattern: str) -> int:
-    """Compiling writes x{n} out n times, with no time limit."""
+    """Compiling writes x{n} out n + 1 times and x+ twice, with no time limit."""
     groups, last = [0], 0
     for piece in regex.finditer(_PIECE, pattern):
         if piece[0] == "(":
             groups.append(0)
             continue
         if piece[1]:
-            last *= max(int(piece[1].lstrip("0")[:10] or 0) - 1, 0)
-        else:
+            last *= int(piece[1].lstrip("0")[:10] or 0)
+        elif piece[0] != "+":
             last = groups.pop() if piece[0] == ")" and len(groups) > 1 else 1
         groups[-1] += last
     return sum(groups)
