@@ -173,3 +173,20 @@ def test_bad_input_names_its_cause_and_writes_nothing(folder, config, files, sai
     with refused(Code.VALIDATION, said):
         run(folder)
     assert written(folder) == before
+
+
+def test_scenarios_are_not_expanded_past_the_limit_on_tests(folder, monkeypatch):
+    monkeypatch.setattr("forge_evolution.promptfoo.tests.MAX_TESTS", 8)
+    scenario = {"config": [{}, {}], "tests": [TEST, TEST]}
+    configure(folder, tests=[], scenarios=[scenario] * 3 + ["never reached"])
+    with refused(Code.VALIDATION, "more than 8 tests"):
+        run(folder)
+    configure(folder, tests=[], scenarios=[scenario] * 2)
+    assert run(folder) and len(cases(folder)) == 8
+
+
+def test_a_file_that_every_test_shares_is_not_copied_past_the_limit_on_cases(folder, monkeypatch):
+    monkeypatch.setattr("forge_evolution.promptfoo.importer.MAX_BYTES", 2500)
+    configure(folder, {"long.txt": "x" * 1000}, tests=[TEST | {"vars": {"text": "file://long.txt"}}] * 5)
+    with refused(Code.VALIDATION, "test 3", "the cases come to more than"):
+        run(folder)

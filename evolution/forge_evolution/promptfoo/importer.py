@@ -14,6 +14,7 @@ from forge.protocol.text import counted
 from forge.workspace.config import CONFIG_FILE, Config
 from forge.workspace.settings import parse_toml, validate
 from forge_evolution.cases.columns import ASSERT, ID, RESERVED, Columns, column_key
+from forge_evolution.cases.files import MAX_BYTES
 from forge_evolution.context import Capability, Context
 from forge_evolution.drafts import Added, Draft, config_file, earlier_addition, install, name_after
 from forge_evolution.policy import recommend
@@ -133,7 +134,7 @@ class _Import:
     def _cases(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each case, with the name that it would like."""
         project, findings = self._project, self._findings
-        unchecked, count = [], 0
+        unchecked, count, size = [], 0, 0
         for number, (where, test) in enumerate(read_tests(project, findings), 1):
             if not self._applies(test, where):
                 continue
@@ -149,6 +150,10 @@ class _Import:
                 if reserved := next((name for name in columns if column_key(name) in RESERVED), None):
                     raise mistake(where, f"Forge reserves the name '{reserved}'.", "Rename the var, or unindent it.")
                 if checks := self._checks.translate(Subject(test, values, columns, where)):
+                    # Each case gets its own copy of a file that many tests share.
+                    if (size := size + len(str((columns, checks)))) > MAX_BYTES:
+                        what = f"the cases come to more than {MAX_BYTES // 2**20} MB."
+                        raise mistake(where, what, "Split the project, or move text that they share into the prompt.")
                     title = re.sub(r"\W+", "-", test.description.lower())[:60].strip("-")
                     yield title or f"test-{number}", {**columns, ASSERT: checks}
                 else:

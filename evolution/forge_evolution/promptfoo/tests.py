@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,9 @@ def read_tests(project: Project, findings: Findings) -> Iterator[tuple[str, Test
     config, file = project.config, project.file
     where = f"{file}, defaultTest"
     default = _with_vars(project, project.load(config.get("defaultTest") or {}, where), where, project.folder)
-    tests = [*_gather(project, findings, config.get("tests"), file), *_scenarios(project, findings)]
+    every = chain(_gather(project, findings, config.get("tests"), file), _scenarios(project, findings))
+    if len(tests := [*islice(every, MAX_TESTS + 1)]) > MAX_TESTS:
+        raise mistake(file, f"there are more than {MAX_TESTS:,} tests.", "Split the project.")
     if not tests and not config.get("tests") and not config.get("scenarios"):
         tests = [(where, {})]
     for where, test in tests:
