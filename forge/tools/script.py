@@ -1,6 +1,7 @@
 """What a shell script says, as far as its text tells: its commands, and whether it is only a patch."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
@@ -25,6 +26,7 @@ _PLAIN = frozenset(
     {"program", "list", "pipeline", "command", "command_name", "comment", "&&", "||", ";", "|"}
     | {"word", "number", "string", "string_content", "raw_string", "concatenation", '"'}
 )
+_DELIMITER = re.compile(r"""[ \t]*((?:'[^'\n]*'|"[^"\\\n]*"|\\.|[^\s'"\\<>|&;()]){1,200})[ \t\r]*\n""")
 MAX_NESTING = 1000
 _DEEPEST = 8
 _MOST_INNER = 1000
@@ -145,10 +147,14 @@ def program(words: Words) -> str | None:
 
 def _patch(text: str) -> tuple[str, str] | None:
     """Parsed without its body: the grammar looks for expansions there, and in a patch they are only text."""
-    opener, *lines = text.strip().split("\n") if "<<" in text else [""]
-    if not lines or not any(name in opener for name in PATCH_COMMANDS) or lines.index(lines[-1]) < len(lines) - 1:
+    opener, _, rest = text.strip().partition("<<")
+    if not any(name in opener for name in PATCH_COMMANDS) or not (word := _DELIMITER.match(rest)):
         return None
-    root = Parser(_bash()).parse(f"{opener}\n{lines[-1]}\n".encode()).root_node
+    # The grammar misreads a delimiter that is partly quoted or not ASCII, so it is given a plain one.
+    delimiter, lines = shlex.split(word[1])[0], rest[word.end() :].split("\n")
+    if lines[-1].strip() != delimiter or delimiter in lines[:-1]:
+        return None
+    root = Parser(_bash()).parse(f"{opener}<<EOF\nEOF\n".encode()).root_node
     if root.has_error or _types(root) != ["redirected_statement"] or len(root.children[0].children) != 2:
         return None
     command, heredoc = root.children[0].children

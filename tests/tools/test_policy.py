@@ -117,6 +117,21 @@ def test_a_patch_is_taken_literally(text, delimiter):
     assert parse(f'cd "a b" && apply_patch <<{delimiter}\n{body}\nEOF\n').patch == ("a b", body)
 
 
+@pytest.mark.parametrize(
+    ("opener", "end"),
+    [
+        ("cd a &&\napply_patch <<EOF", "EOF"),
+        ("cd a && \\\n  apply_patch <<'EOF'", "EOF"),
+        ("cd a && apply_patch <<FIN_É", "FIN_É"),
+        ("cd a && apply_patch <<E'O'F", "EOF"),
+        ('cd a && apply_patch << "THE END"', "THE END"),
+    ],
+)
+def test_a_patch_is_found_across_lines_and_under_any_delimiter(opener, end):
+    assert parse(f"{opener}\nbody\n{end}").patch == ("a", "body")
+    assert parse(f"{opener}\nbody\n{end}X").patch is None
+
+
 def test_a_rule_is_checked_against_its_examples(root):
     with (root / ".pulsing/forge.toml").open("a") as file:
         file.write('[[tools.rules]]\npattern = ["git", "push"]\nmatch = ["git pull"]\n')
