@@ -86,6 +86,9 @@ def _parts(pattern: str, names_at_any_depth: bool) -> list[str]:
         message = f"The pattern '{pattern}' must name files below the folder that is searched."
         hint = "Give the folder as `path`, and a relative pattern such as **/*.py."
         raise ForgeError(Code.VALIDATION, message, hint=hint, origin="tool")
+    if pattern.endswith("/"):
+        message = f"The pattern '{pattern}' names folders, and only files are matched."
+        raise ForgeError(Code.VALIDATION, message, hint=f"For the files in them, use {pattern}**.", origin="tool")
     if names_at_any_depth and "/" not in pattern:
         parts.insert(0, "**")
     return [*parts, "*"] if parts[-1] == "**" else parts

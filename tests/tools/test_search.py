@@ -218,6 +218,8 @@ def test_a_line_beyond_the_memory_limit_ends_the_search(root):
         ("Glob", {"pattern": "*", "path": ".pulsing/forge.toml"}, "is a file"),
         ("Glob", {"pattern": "/etc/*"}, "relative"),
         ("Glob", {"pattern": "../*"}, "relative"),
+        ("Glob", {"pattern": "*/"}, "names folders"),
+        ("Grep", {"pattern": "a", "glob": "!build/"}, "use build/**"),
         ("Glob", {"pattern": "{a,b}" * 100}, "64 alternatives"),
     ],
 )
