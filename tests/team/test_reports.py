@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from forge_evolution.gate.outcome import Finding, Outcome
+from forge_evolution.views import markdown
 from tests.mock_model import MockModel
 from tests.project import GOOD, SCORER, Project
 
@@ -95,3 +97,9 @@ def test_html_gets_only_text_and_fetches_nothing(gated):
     assert {"svg", "circle", "details"} <= page.tags
     assert not page.tags & {"img", "script", "a", "link"}
     assert "<img src=x onerror=alert(1)></code></td>" in page.text
+
+
+def test_a_summary_of_many_targets_names_each_and_fits_in_a_comment():
+    targets = {f"target{number}": Finding("rejected", "It failed. " * 100) for number in range(300)}
+    text = markdown.render(Outcome("base", targets, str.encode))
+    assert text.count("###") == 300 and "It failed." in text and len(text) <= 65_536

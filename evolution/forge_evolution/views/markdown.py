@@ -18,11 +18,14 @@ def render(outcome: Outcome) -> str:
     text = f"## Forge: {wording.verdict(outcome.verdict)}\n\n"
     if not outcome.changed:
         return f"{text}No target changed.\n"
-    sections = [
-        ("\n".join(_section(name, finding, outcome.read)), name, finding) for name, finding in outcome.changed.items()
-    ]
-    for section, name, finding in sections:
-        text += section if len(text) + len(section) < _MOST_CHARACTERS else f"{_heading(name, finding)}\n"
+    headings = {name: f"{_heading(name, finding)}\n" for name, finding in outcome.changed.items()}
+    room = _MOST_CHARACTERS - len(text) - sum(map(len, headings.values()))
+    for name, finding in outcome.changed.items():
+        section = "\n".join(_section(name, finding, outcome.read))
+        if (extra := len(section) - len(headings[name])) <= room:
+            text, room = text + section, room - extra
+        else:
+            text += headings[name]
     return text
 
 
