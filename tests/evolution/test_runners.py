@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -169,6 +170,21 @@ def test_a_suite_can_name_another_interpreter(project):
     create(project, runner=FUNCTION + f'python = "{base}"\n')
     _, results = run(project, "import sys\ndef answer(case):\n    return sys.executable\n")
     assert results["c0"]["output"] == base
+
+
+def test_a_package_that_is_installed_while_the_cases_run_is_a_difference_in_environment(project, tmp_path):
+    subprocess.run([os.path.realpath(sys.executable), "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    (packages,) = tmp_path.glob("env/lib/python*/site-packages")
+    create(project, runner=FUNCTION + f'python = "{tmp_path}/env/bin/python"\n')
+    candidate = project.candidate(None, {"app/main.py": f"{LAST_WORD}# edited\n"})
+
+    def install(done, total):
+        if done:
+            (packages / "late-1.0.dist-info").mkdir(exist_ok=True)
+
+    report = project.api().evaluate(candidate, progress=install)
+    assert report.verdict == "inconclusive"
+    assert report.environment_differences == ["the packages of the runner changed during the run (late-1.0)"]
 
 
 def test_a_scorer_cannot_read_the_key_and_its_crash_is_no_verdict(project, each_sandbox, monkeypatch):
