@@ -67,7 +67,7 @@ def launch(
     cwd = _folder(how.workdir, context.boundary)
     if not text.strip() or len(text) > MOST_SCRIPT:
         raise ForgeError(Code.VALIDATION, "The command is empty or over 16 MiB.", origin="tool")
-    if text.lstrip().startswith("*** Begin Patch") and patch.is_patch(text):
+    if text.lstrip().startswith(("*** Begin Patch", "<<")) and patch.is_patch(text):
         raise ForgeError(Code.VALIDATION, "This is a patch, not a command.", hint="Call apply_patch.", origin="tool")
     parsed = script.parse(text)
     if not parsed.patch and len(text.encode()) > _MOST_ARGUMENT:

@@ -1,6 +1,7 @@
 """The tools that run commands: `shell_command` to the end, `exec_command` and `write_stdin` for as long as needed."""
 
 import json
+import re
 import shlex
 import threading
 import time
@@ -46,8 +47,9 @@ class ShellArguments(Launch):
 def _script_of(argv: list[str]) -> str:
     match argv:
         case [name, text] if name in PATCH_COMMANDS:
-            return f"apply_patch <<'END_OF_THE_PATCH'\n{text}\nEND_OF_THE_PATCH"
-        case ["bash" | "sh" | "zsh", "-c" | "-lc", text]:
+            end = f"END_{new_id()}"  # which no line of the text can be
+            return f"apply_patch <<'{end}'\n{text}\n{end}"
+        case [shell, "-c" | "-lc", text] if re.fullmatch(r"((/usr)?/bin/)?(ba|z)?sh", shell):
             return text
         case [text] if "\n" in text:
             return text

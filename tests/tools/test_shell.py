@@ -137,6 +137,16 @@ def test_a_patch_in_a_heredoc_is_applied_without_a_shell(call, root):
     assert call("Bash", command="apply_patch <<EOF\nnot a patch\nEOF").code == "validation"
 
 
+def test_a_patch_in_an_argv_never_reaches_a_shell(runtime, root):
+    def run(command):
+        return runtime.call_tool("shell_command", {"command": command})
+
+    assert run(["apply_patch", "x\nEND_OF_THE_PATCH\ntouch ran"]).code == "validation"
+    assert "Call apply_patch" in run(f"<<EOF\n{PATCH.format('ran')}\nEOF").content
+    assert not run(["/bin/bash", "-lc", f"apply_patch <<EOF\n{PATCH.format('a.txt')}\nEOF"]).is_error
+    assert (root / "a.txt").exists() and not (root / "ran").exists()
+
+
 def test_programs_are_driven_through_a_terminal(call, root):
     python = os.path.realpath(sys.executable)
     subprocess.run([python, "-m", "venv", "--without-pip", root / ".venv"], check=True)
