@@ -9,6 +9,7 @@ from pathlib import Path
 
 from forge.protocol.errors import Code, ForgeError
 from forge.workspace import git
+from forge.workspace.programs import trusted_environment
 
 # A signature made for another purpose, such as a commit, does not verify in this namespace.
 NAMESPACE = "forge-approval"
@@ -61,7 +62,10 @@ def is_valid(message: bytes, signature: str, key: str) -> bool:
 def _keygen(action: str, *arguments: str | Path, stdin: bytes | None = None) -> subprocess.CompletedProcess[bytes]:
     try:
         return subprocess.run(
-            ["ssh-keygen", "-Y", action, "-n", NAMESPACE, *arguments], input=stdin, capture_output=True
+            ["ssh-keygen", "-Y", action, "-n", NAMESPACE, *arguments],
+            input=stdin,
+            capture_output=True,
+            env=trusted_environment(),
         )
     except FileNotFoundError:
         hint = "Install OpenSSH 8.2 or newer."

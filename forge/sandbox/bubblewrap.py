@@ -7,9 +7,8 @@ from forge.sandbox import seccomp
 from forge.sandbox.backend import Sandbox
 from forge.sandbox.profile import LINUX_SYSTEM, Access, View
 from forge.sandbox.supervisor.plan import Plan
+from forge.workspace import programs
 
-# Not PATH, which may hold a project's .venv/bin: a command could put a program there, to run unconfined next time.
-FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/run/current-system/sw/bin")
 _MAX_COPY = 2**18
 
 
@@ -22,7 +21,7 @@ class Bubblewrap(Sandbox):
     )
 
     def __init__(self) -> None:
-        self._program = shutil.which("bwrap", path=os.pathsep.join(FOLDERS)) or ""
+        self._program = shutil.which("bwrap", path=os.pathsep.join(programs.SYSTEM)) or ""
 
     def missing(self) -> str | None:
         return seccomp.unsupported() or (None if self._program else "bubblewrap is not installed on the system")

@@ -4,13 +4,15 @@ import os
 import sys
 lazy from shutil import which
 
+lazy from forge.workspace.programs import trusted_path
+
 
 def find_controller() -> str | None:
     if not (named := os.environ.get("FORGE_CONTROLLER")):
         for program in (os.path.realpath(sys.argv[0]), sys.executable):
             if os.access(beside := os.path.join(os.path.dirname(program), "forge-evolution"), os.X_OK):
                 return beside
-    return which(named or "forge-evolution")
+    return which(named or "forge-evolution", path=trusted_path())
 
 
 def controller_environment() -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from forge.protocol.errors import Code, ForgeError
+from forge.workspace.programs import trusted_path
 
 # Hooks export these, and they would point git at another repository than the folder's own.
 _REDIRECTIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"}
@@ -15,14 +16,17 @@ def attempt(
     folder: Path, *arguments: str, stdin: bytes = b"", settings: Sequence[tuple[str, str]] = ()
 ) -> subprocess.CompletedProcess[bytes]:
     """`settings` may hold credentials, so they travel in the environment and not in the arguments."""
-    env = {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS} | {"LC_ALL": "C"}
+    env = {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS}
+    env |= {"LC_ALL": "C", "PATH": trusted_path(folder)}
     for key, value in settings:
         count = int(env.get("GIT_CONFIG_COUNT") or 0)
         env |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value, "GIT_CONFIG_COUNT": str(count + 1)}
     try:
         return subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=env)
     except FileNotFoundError:
-        raise ForgeError(Code.STORAGE_ERROR, "git is not on PATH.", hint="Install git.") from None
+        raise ForgeError(
+            Code.STORAGE_ERROR, "There is no git on PATH outside the project.", hint="Install git."
+        ) from None
 
 
 def run(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:

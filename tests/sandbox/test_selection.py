@@ -14,7 +14,7 @@ from forge.sandbox.profile import LINUX_SYSTEM, Access, View
 def broken_bwrap(tmp_path, monkeypatch):
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: no permission to create a namespace' >&2\nexit 1")
     (tmp_path / "bwrap").chmod(0o755)
-    monkeypatch.setattr("forge.sandbox.bubblewrap.FOLDERS", (str(tmp_path),))
+    monkeypatch.setattr("forge.workspace.programs.SYSTEM", (str(tmp_path),))
 
 
 @pytest.mark.parametrize("sandbox", ["bwrap"], indirect=True)

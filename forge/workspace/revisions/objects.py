@@ -11,6 +11,7 @@ from blake3 import blake3
 from forge.protocol.errors import Code, ForgeError
 from forge.store.pack import PackWriter
 from forge.store.repository import Store
+from forge.workspace.programs import trusted_environment
 lazy from forge.workspace.revisions.manifest import Entry
 
 STREAMED_BYTES = 8 * 2**20
@@ -94,7 +95,7 @@ class Objects:
 
     def _start(self, *arguments: str) -> subprocess.Popen[bytes]:
         # Neither the caller's environment nor the user's settings have a say in the store.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        env = {name: value for name, value in trusted_environment().items() if not name.startswith("GIT_")}
         env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": str(self.store.path)}
         command = ["git", *(part for setting in _SETTINGS for part in ("-c", setting)), *arguments]
         pipe = subprocess.PIPE
