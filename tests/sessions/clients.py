@@ -16,6 +16,7 @@ from forge.protocol.session_state import Snapshot
 from forge.session.remote import RemoteForgeClient
 from tests.cluster.nodes import PASSPHRASE, worker
 from tests.project import BIN
+from tests.sessions.page_client import PageClient, in_a_tab
 from tests.web.serving import Server
 
 STATUSES = {"validation": 2, "conflict": 4, "unsupported_version": 3}
@@ -64,7 +65,13 @@ def actor(root):
         yield Way(lambda: ActorForgeClient(joined), restart)
 
 
-CLIENTS = {"local": local, "remote": remote, "actor": actor, "cli": command_line}
+@contextmanager
+def page(root):
+    with Server(root) as server, in_a_tab(server.url) as evaluate:
+        yield Way(lambda: PageClient(evaluate), lambda: (server.stop(signal.SIGKILL), server.start()))
+
+
+CLIENTS = {"local": local, "remote": remote, "actor": actor, "cli": command_line, "page": page}
 
 
 class CommandLineClient(ForgeClient):

@@ -10,13 +10,18 @@ from playwright.sync_api import expect, sync_playwright
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
-@contextmanager
-def chromium():
+def launching():
     program = which("chromium") or which("chromium-browser") or which("google-chrome")
     if program is None:
         (pytest.fail if os.environ.get("FORGE_REQUIRE_SANDBOXES") else pytest.skip)("Chromium is not installed")
+    return {"executable_path": program, "args": _QUIET}
+
+
+@contextmanager
+def chromium():
+    options = launching()
     expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_QUIET) as browser:
+    with sync_playwright() as playwright, playwright.chromium.launch(**options) as browser:
         yield browser
 
 

@@ -70,9 +70,9 @@ export function useAction() {
   return { ...state, run };
 }
 
-/** Gives each of a Session's events to `hear` once and in order, across lost connections. Returns how to stop. */
-export function follow(sessionId, hear, onTrouble) {
-  let seq = 0, source, timer, isOver = false;
+/** Gives each of a Session's events past `seq` to `hear` once and in order, across lost connections. Returns how to stop. */
+export function follow(sessionId, hear, onTrouble, seq = 0) {
+  let source, timer, isOver = false;
   const hangUp = () => (source?.close(), clearTimeout(timer));
   const again = (error) => (hangUp(), onTrouble(error), (timer = setTimeout(connect, error && !error.away ? 5000 : 500)));
   function connect() {
