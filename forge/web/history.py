@@ -1,8 +1,10 @@
 """The workspace's revisions and differences, for the page."""
 
 import asyncio
+from dataclasses import replace
 from typing import Any
 
+from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.routing import Route
 
@@ -10,15 +12,21 @@ from forge.protocol.errors import Code, ForgeError
 from forge.session.home import Home
 from forge.web.replies import answering
 from forge.workspace.revisions.results import Change
+from forge.workspace.settings import validate
 
 MOST_REVISIONS = 200
 MOST_FILES = 200
 MOST_PATCH = 2**17
 
 
+class _Paging(BaseModel):
+    page: int = Field(0, ge=0, le=2**32)
+
+
 def routes(home: Home) -> list[Route]:
     async def revisions(request: Request) -> object:
-        return (await asyncio.to_thread(lambda: home.history().history(MOST_REVISIONS))).to_json()
+        page = validate(_Paging, dict(request.query_params), "The query").page
+        return await asyncio.to_thread(_revisions, home, page)
 
     async def diff(request: Request) -> object:
         old, new = request.query_params.get("old", "latest"), request.query_params.get("new")
@@ -32,6 +40,14 @@ def routes(home: Home) -> list[Route]:
         Route("/api/diff", answering(diff)),
         Route("/api/sessions/{session_id}/turns/{turn_id}/diff", answering(turn_diff)),
     ]
+
+
+def _revisions(home: Home, page: int) -> dict[str, Any]:
+    """`older` begins the next page, and is what this one's last revision is compared with."""
+    start, end = page * MOST_REVISIONS, (page + 1) * MOST_REVISIONS
+    found = home.history().history(end + 1)
+    older = found.revisions[end].revision if len(found.revisions) > end else None
+    return replace(found, revisions=found.revisions[start:end]).to_json() | {"older": older}
 
 
 def _of_turn(home: Home, session_id: str, turn_id: str) -> dict[str, Any]:

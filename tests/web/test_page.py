@@ -6,6 +6,7 @@ from itertools import dropwhile
 
 from playwright.sync_api import expect
 
+from forge import Workspace
 from forge.store import chain
 from forge.store.events import segment_path
 from tests.evolution.tampering import rewrite
@@ -260,3 +261,21 @@ def test_two_tabs_keep_their_sessions_apart_and_stop_ends_the_processes_of_one(b
 
         page.goto(f"{server.url}#/targets")
         expect(page.get_by_text("forge init")).to_be_visible()
+
+
+def test_the_history_goes_on_past_a_page_whose_last_revision_shows_what_it_changed(browser, tmp_path, model):
+    place = furnished(tmp_path / "project", model.url)
+    with Workspace(place.root) as workspace:
+        for number in range(201):
+            place.write({"count": f"is {number}\n"})
+            workspace.checkpoint(f"save {number}")
+    with Server(place.root) as server, tabs(browser, server) as open_view:
+        page = open_view("history")
+        expect(page.locator("td.main")).to_have_count(200)
+        page.locator("main td a").last.click()
+        expect(page.locator(".diff .removed").first).to_contain_text("is 0")
+        page.go_back()
+        page.get_by_role("link", name="Older").click()
+        expect(page.locator("td.main")).to_have_text(["save 0"])
+        expect(page.get_by_role("link", name="Older")).to_have_count(0)
+        expect(open_view(f"history?page={2**63}").get_by_role("alert")).to_contain_text("page")
