@@ -1,12 +1,14 @@
+import asyncio
 import json
 import re
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from itertools import dropwhile
 
 from playwright.sync_api import expect
 
-from forge import Workspace
+from forge import LocalForgeClient, Workspace
 from forge.store import chain
 from forge.store.events import segment_path
 from tests.evolution.tampering import rewrite
@@ -279,3 +281,19 @@ def test_the_history_goes_on_past_a_page_whose_last_revision_shows_what_it_chang
         expect(page.locator("td.main")).to_have_text(["save 0"])
         expect(page.get_by_role("link", name="Older")).to_have_count(0)
         expect(open_view(f"history?page={2**63}").get_by_role("alert")).to_contain_text("page")
+
+
+def test_sessions_are_listed_a_page_at_a_time(browser, tmp_path, model):
+    async def begin():
+        async with LocalForgeClient(place.root) as client:
+            return [(await client.create_session()).session_id[:8] for _ in range(101)]
+
+    place = furnished(tmp_path / "project", model.url)
+    with ThreadPoolExecutor(1) as thread:  # Playwright has this one's event loop.
+        first, *others = thread.submit(asyncio.run, begin()).result()
+    with Server(place.root) as server, tabs(browser, server) as open_view:
+        page = open_view("sessions")
+        expect(page.locator("td.main")).to_have_text(others[::-1])
+        page.get_by_role("link", name="Older").click()
+        expect(page.locator("td.main")).to_have_text([first])
+        expect(page.get_by_role("link", name="Older")).to_have_count(0)

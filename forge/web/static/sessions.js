@@ -2,10 +2,11 @@
 import { follow, getText, send, useAction, useView } from "./api.js";
 import { Pending, spelt } from "./asking.js";
 import { Diff } from "./diff.js";
-import { Badge, Command, Confirm, Loading, Problem, When, counted, dollars, oneLine, short, tone, visible } from "./parts.js";
+import { Badge, Command, Confirm, Loading, Pages, Problem, When, counted, dollars, link, oneLine, short, tone, visible } from "./parts.js";
 import { Transcript } from "./transcript.js";
 import { html, useEffect, useLayoutEffect, useMemo, useRef, useState } from "./vendor.js";
 
+const PAGE = 100;
 const STEPS = { completed: "✓", in_progress: "▸", pending: "○" };
 // A model gives arguments in any order, and these say most about a call.
 const SUBJECTS = ["command", "cmd", "file_path", "pattern"];
@@ -13,9 +14,10 @@ const stateOf = (snapshot) => ({ cancelling: "stopping", active: "idle" })[snaps
 // Colours and redrawn progress bars are for terminals.
 const plain = (output) => visible(output.replace(/\x1b\[[0-9;?]*[a-zA-Z]/g, "").replace(/\r+\n/g, "\n").replace(/^[^\n]*\r(?!$)/gm, ""));
 
-export function Sessions() {
+export function Sessions({ page }) {
   const view = useView("sessions", {}, { every: 2000 });
   const { sessions = [] } = view.data ?? {};
+  const shown = sessions.slice(page * PAGE, (page + 1) * PAGE);
   async function begin(input, id) {
     await send("CreateSession", id, {}, `${id}/session`);
     await send("StartTurn", id, { input }, id);
@@ -25,14 +27,15 @@ export function Sessions() {
     <${Composer} words="Ask an agent to do something in this workspace" verb="Start" submit=${begin} />
     <${Loading} view=${view} />
     ${view.data && !sessions.length && html`<div class="empty"><p>No agent has worked here yet. Ask for something above, or in a terminal:</p><${Command} text="forge chat" /></div>`}
-    ${sessions.length > 0 && html`<table class="list">
+    ${shown.length > 0 && html`<table class="list">
       <thead><tr><th>Session</th><th>State</th><th>Model</th><th class="number">Turns</th><th>Began</th></tr></thead>
-      ${sessions.map((one) => html`<tr key=${one.session.session_id}>
+      ${shown.map((one) => html`<tr key=${one.session.session_id}>
         <td class="main"><a href="#/sessions/${one.session.session_id}">${visible(one.session.title) || short(one.session.session_id)}</a></td>
         <td><${Badge} word=${stateOf(one)} /></td><td class="faint name">${visible(one.session.model)}</td>
         <td class="number faint">${counted(one.session.turns, "Turn")}</td><td class="faint"><${When} at=${one.session.created_at} /></td>
       </tr>`)}
-    </table>`}`;
+    </table>`}
+    <${Pages} page=${page} more=${sessions.length > (page + 1) * PAGE} to=${(page) => link("sessions", { page })} />`;
 }
 
 function useTranscript(id) {
