@@ -34,6 +34,15 @@ def test_a_session_proposes_from_the_train_cases_alone_and_stays_on_record(proje
     assert f"Candidate {result['candidate_id'][:8]}" in project.forge("candidate", "show").stdout
 
 
+def test_a_round_that_runs_out_of_steps_says_so_and_keeps_its_edit(project, model):
+    create(project)
+    reading = [calls("Read", file_path=PROMPT)] * 29
+    model.answer = acting(*reading, calls("Write", file_path=PROMPT, content=STRONG))
+    said = project.forge("evolve", "triage", "--max-calls", 240, "--proposer", "agent").stderr
+    assert "The agent's round was cut short: The Turn reached its limit of 30 steps." in said
+    assert project.read() == STRONG
+
+
 @in_loop
 async def test_an_agent_in_the_workspace_can_propose_but_only_a_person_can_release(project, model):
     create(project)

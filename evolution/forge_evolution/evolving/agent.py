@@ -44,5 +44,7 @@ class Agent(Editor):
         # One that ran out of steps may have made a good edit all the same.
         if answer.error and not session.turn:
             raise ForgeError(Code.WORKER_LOST, f"The proposing agent failed: {answer.error}")
+        if answer.error:
+            search.say(f"The agent's round was cut short: {answer.error}")
         search.producers.setdefault(content_hash(files), session.turn)
         return files
