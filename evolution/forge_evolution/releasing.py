@@ -55,7 +55,7 @@ def _advance(context: Context, name: str, options: Options | None, progress: Pro
         # The URL may be new, or an earlier run may have failed to reach it.
         exports.publish(context, name)
     # A checkout may have other line endings than its commit, and the active version may have come from either.
-    is_clean = not git.run(workspace.root, "status", "--porcelain", "--", *paths)
+    is_clean = not git.compare(workspace.root, "status", "--porcelain", "--", *paths)
     if (active := target.active.content_hash) in (merged, is_clean and content_hash(working_files(workspace)(paths))):
         return Step(outcome="unchanged", message=f"Version {short(active)} is active.")
     if merged in target.withdrawn:

@@ -10,27 +10,45 @@ from forge.workspace.programs import trusted_path
 
 # Hooks export these, and they would point git at another repository than the folder's own.
 _REDIRECTIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"}
+# An agent can write a nested repository's settings, a hooks folder such as .husky, and the files of a bare repository.
+_GUARDS = (("core.fsmonitor", "false"), ("core.hooksPath", os.devnull), ("safe.bareRepository", "explicit"))
+_NO_FILTER = (("clean", ""), ("process", ""), ("required", "false"))
 
 
 def attempt(
-    folder: Path, *arguments: str, stdin: bytes = b"", settings: Sequence[tuple[str, str]] = ()
+    folder: Path, *arguments: str, stdin: bytes = b"", settings: Sequence[tuple[str, str]] = (), nested: bool = False
 ) -> subprocess.CompletedProcess[bytes]:
-    """`settings` may hold credentials, so they travel in the environment and not in the arguments."""
+    """`settings` may hold credentials, so they travel in the environment and not in the arguments.
+
+    A `nested` repository fetches no missing object, since its settings name the program that would do so.
+    """
     env = {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS}
-    env |= {"LC_ALL": "C", "PATH": trusted_path(folder)}
-    for key, value in settings:
+    env |= {"LC_ALL": "C", "PATH": trusted_path(folder)} | ({"GIT_NO_LAZY_FETCH": "1"} if nested else {})
+    for key, value in (*settings, *_GUARDS):
         count = int(env.get("GIT_CONFIG_COUNT") or 0)
         env |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value, "GIT_CONFIG_COUNT": str(count + 1)}
     try:
-        return subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=env)
+        done = subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=env)
     except FileNotFoundError:
         raise ForgeError(
             Code.STORAGE_ERROR, "There is no git on PATH outside the project.", hint="Install git."
         ) from None
+    if done.stderr.startswith(b"fatal: cannot use bare repository"):
+        hint = "Work in a checkout. If an agent has made this folder look like one of git's, remove the file HEAD."
+        raise ForgeError(Code.VALIDATION, f"{folder.resolve()} is inside a git directory.", hint=hint)
+    return done
 
 
-def run(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
-    return output(attempt(folder, *arguments, stdin=stdin))
+def run(folder: Path, *arguments: str, stdin: bytes = b"", nested: bool = False) -> bytes:
+    return output(attempt(folder, *arguments, stdin=stdin, nested=nested))
+
+
+def compare(folder: Path, verb: str, *arguments: str) -> bytes:
+    """`diff` or `status`. It enters no submodule and runs no filter but LFS, since those may run an agent's code."""
+    keys = answer(folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.").split("\0")[:-1]
+    filters = {key.rpartition(".")[0] for key in keys} - {"filter.lfs"}
+    settings = [(f"{name}.{key}", value) for name in filters for key, value in _NO_FILTER]
+    return output(attempt(folder, verb, "--ignore-submodules=dirty", *arguments, settings=settings))
 
 
 def answer(folder: Path, *arguments: str) -> str:

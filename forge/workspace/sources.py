@@ -95,7 +95,7 @@ def commit_files(root: Path, revision: str) -> Source:
         wanted = {_checked(path): entry for path, entry in entries.items() if is_wanted(path)}
         for repository in {entry.repository for entry in wanted.values()}:
             own = {path: entry for path, entry in wanted.items() if entry.repository == repository}
-            files |= _read_blobs(repository, own, patterns)
+            files |= _read_blobs(repository, own, patterns, nested=repository != root)
         return files
 
     return read
@@ -110,7 +110,7 @@ class _Listed(NamedTuple):
 def _list_commit(repository: Path, commit: str, prefix: str) -> dict[str, _Listed]:
     # Without sizes, for which a partial clone would download every file.
     entries = {}
-    for row in git.run(repository, "ls-tree", "-r", "-z", commit).split(b"\0")[:-1]:
+    for row in git.run(repository, "ls-tree", "-r", "-z", commit, nested=bool(prefix)).split(b"\0")[:-1]:
         fields, _, name = row.partition(b"\t")
         mode, _, oid = fields.split()
         entries[prefix + os.fsdecode(name)] = _Listed(repository, mode, oid.decode())
@@ -122,7 +122,7 @@ def _list_submodule(root: Path, path: str, commit: str) -> dict[str, _Listed]:
     if (
         symlink_on(root, path)
         or not (folder / ".git").exists()
-        or git.attempt(folder, "cat-file", "-e", commit).returncode
+        or git.attempt(folder, "cat-file", "-e", commit, nested=True).returncode
     ):
         raise ForgeError(
             Code.VALIDATION,
@@ -132,13 +132,13 @@ def _list_submodule(root: Path, path: str, commit: str) -> dict[str, _Listed]:
     return _list_commit(folder, commit, f"{path}/")
 
 
-def _read_blobs(repository: Path, entries: dict[str, _Listed], patterns: Sequence[str]) -> Files:
+def _read_blobs(repository: Path, entries: dict[str, _Listed], patterns: Sequence[str], *, nested: bool) -> Files:
     ids = "".join(f"{entry.oid}\n" for entry in entries.values()).encode()
-    sizes = git.run(repository, "cat-file", "--batch-check=%(objectsize)", stdin=ids).splitlines()
+    sizes = git.run(repository, "cat-file", "--batch-check=%(objectsize)", stdin=ids, nested=nested).splitlines()
     if not all(map(bytes.isdigit, sizes)):
         raise ForgeError(Code.STORAGE_ERROR, f"git lacks some of {', '.join(patterns)}.", hint="Run `git fetch`.")
     _check_size(list(map(int, sizes)), patterns)
-    blobs = BytesIO(git.run(repository, "cat-file", "--batch", stdin=ids))
+    blobs = BytesIO(git.run(repository, "cat-file", "--batch", stdin=ids, nested=nested))
     files = {}
     for (path, entry), size in zip(entries.items(), sizes, strict=True):
         blobs.readline()

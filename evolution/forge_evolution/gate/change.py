@@ -35,7 +35,7 @@ class Change:
 
     @cached_property
     def _edited(self) -> set[str]:
-        listed = git.run(
+        listed = git.compare(
             self.workspace.root, "diff", "--name-only", "--relative", "--no-renames", "-z", self.commit, "--"
         )
         return set(os.fsdecode(listed).split("\0")[:-1])

@@ -82,7 +82,7 @@ class Site:
         if known and known.index_stamp == stamp:
             return known
         # A broken index must not stop a restore. What it would have listed is then ignored, and so left alone.
-        found = git.attempt(self.root, "-c", "core.fsmonitor=false", "ls-files", "-zci", "--exclude-standard").stdout
+        found = git.attempt(self.root, "ls-files", "-zci", "--exclude-standard").stdout
         return Tracked(stamp, " ".join(map(quote_from_bytes, found.split(b"\0")[:-1])).encode())
 
     def outer_rules(self) -> tuple[Source, ...]:
