@@ -22,7 +22,6 @@ lazy from forge.tools import patch
 
 UNSANDBOXED = "exec.unsandboxed"
 MOST_SCRIPT = 16 * 2**20
-_MOST_ARGUMENT = 2**17 - 1  # Linux's MAX_ARG_STRLEN
 
 
 class FileSystem(Arguments):
@@ -70,9 +69,6 @@ def launch(
     if text.lstrip().startswith(("*** Begin Patch", "<<")) and patch.is_patch(text):
         raise ForgeError(Code.VALIDATION, "This is a patch, not a command.", hint="Call apply_patch.", origin="tool")
     parsed = script.parse(text)
-    if not parsed.patch and len(text.encode()) > _MOST_ARGUMENT:
-        hint = "Save it to a file with Write, and run that."
-        raise ForgeError(Code.VALIDATION, "The command is over 128 KiB.", hint=hint, origin="tool")
     boundary, extras = _widened(how, cwd, context.boundary)
     context.approve(_need(parsed, how, (f"cwd:{cwd}", *extras), context.boundary))
     if parsed.patch:

@@ -11,6 +11,7 @@ lazy import tree_sitter_bash
 lazy from tree_sitter import Language, Node, Parser
 
 from forge.protocol.errors import Code, ForgeError
+lazy from forge.tools.long_script import parse_apart
 
 type Words = tuple[str | None, ...]
 """None stands for a word that is not known until the script runs."""
@@ -28,6 +29,8 @@ _PLAIN = frozenset(
 )
 _DELIMITER = re.compile(r"""[ \t]*((?:'[^'\n]*'|"[^"\\\n]*"|\\.|[^\s'"\\<>|&;()]){1,200})[ \t\r]*\n""")
 MAX_NESTING = 1000
+_READ_HERE = 4096
+_MOST_ARGUMENT = 2**17 - 1  # Linux's MAX_ARG_STRLEN
 _DEEPEST = 8
 _MOST_INNER = 1000
 _LONGEST_PREFIX = 64
@@ -45,13 +48,25 @@ class Script(NamedTuple):
 
 
 def parse(text: str) -> Script:
+    if patch := _patch(text):
+        return Script([(PATCH_COMMANDS[0],)], [], True, patch)
+    if len(text) <= _READ_HERE:
+        return parse_here(text)
+    if len(text.encode(errors="replace")) > _MOST_ARGUMENT:
+        hint = "Save it to a file with Write, and run that."
+        raise ForgeError(Code.VALIDATION, "The command is over 128 KiB.", hint=hint, origin="tool")
+    return parse_apart(text)
+
+
+def parse_here(text: str) -> Script:
+    """In this process, whatever it costs."""
     return _parse(text, 0, set())
 
 
 def _parse(text: str, depth: int, read: set[str]) -> Script:
     """`read` holds the inner scripts so far. Wrappers reach each in many ways, and once is enough."""
-    if patch := _patch(text):
-        return Script([(PATCH_COMMANDS[0],)], [], True, patch)
+    if depth and _patch(text):
+        return Script([(PATCH_COMMANDS[0],)], [], True, None)
     source = text.encode(errors="replace")
     root = Parser(_bash()).parse(source).root_node
     nodes = list(_walk(root))
@@ -148,7 +163,8 @@ def program(words: Words) -> str | None:
 def _patch(text: str) -> tuple[str, str] | None:
     """Parsed without its body: the grammar looks for expansions there, and in a patch they are only text."""
     opener, _, rest = text.strip().partition("<<")
-    if not any(name in opener for name in PATCH_COMMANDS) or not (word := _DELIMITER.match(rest)):
+    is_named = len(opener) <= _READ_HERE and any(name in opener for name in PATCH_COMMANDS)
+    if not (is_named and (word := _DELIMITER.match(rest))):
         return None
     # The grammar misreads a delimiter that is partly quoted or not ASCII, so it is given a plain one.
     delimiter, lines = shlex.split(word[1])[0], rest[word.end() :].split("\n")

@@ -230,6 +230,19 @@ def test_a_word_in_place_of_a_list_is_explained(root):
         ForgeEnvironment(root).runtime()
 
 
+@pytest.mark.parametrize("piece", ["a|", "))"])
+def test_a_malformed_script_cannot_exhaust_the_host(piece):
+    with refused("validation", "too tangled"):
+        parse(piece * 60_000)
+
+
+def test_a_long_script_is_read_like_a_short_one():
+    end = "xargs rm $x; git push"
+    assert parse(f"# {'padding ' * 1000}\n{end}") == parse(end)
+    table = "| a | b |\n" * 12_000
+    assert parse(f"cat > table.md <<'EOF'\n{table}EOF\ngit push").commands == [("cat",), ("git", "push")]
+
+
 def test_a_script_too_tangled_to_read_is_refused_or_unknown():
     assert len(parse("true && " * 900 + "true").commands) == 901
     with refused("validation", "1,000 levels"):
