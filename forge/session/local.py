@@ -79,6 +79,7 @@ class LocalForgeClient(ForgeClient):
             # One damaged Session must not hide the others. `forge verify` names it.
             with suppress(ForgeError):
                 found.append(await self.get_snapshot(session_id))
+            await asyncio.sleep(0)  # thousands must not hold up a server's other requests
         return sorted(found, key=lambda one: one.session.created_at, reverse=True)
 
     async def read_artifact(self, session_id: str, hash: str) -> bytes:

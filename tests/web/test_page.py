@@ -280,7 +280,8 @@ def test_the_history_goes_on_past_a_page_whose_last_revision_shows_what_it_chang
         page.get_by_role("link", name="Older").click()
         expect(page.locator("td.main")).to_have_text(["save 0"])
         expect(page.get_by_role("link", name="Older")).to_have_count(0)
-        expect(open_view(f"history?page={2**63}").get_by_role("alert")).to_contain_text("page")
+        for view in ("history", "audit", "candidates"):
+            expect(open_view(f"{view}?page={2**63}").get_by_role("alert")).to_contain_text("4294967296")
 
 
 def test_sessions_are_listed_a_page_at_a_time(browser, tmp_path, model):

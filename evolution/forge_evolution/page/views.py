@@ -4,9 +4,9 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeInt
+from pydantic import Field
 
 from forge.protocol.errors import ForgeError
 from forge.protocol.events import Event, timestamp
@@ -24,6 +24,7 @@ from forge_evolution.status import next_step, status
 from forge_evolution.views import html, wording
 
 PAGE = 100
+PageNumber = Annotated[int, Field(ge=0, le=2**32)]
 _MOST_SWITCHES = 50
 _SWITCHES = ("target.registered", "candidate.promoted", "candidate.rolled_back")
 
@@ -48,7 +49,7 @@ def targets(context: Context) -> View:
     return found | {"is_shared": is_shared(ledger.store)}
 
 
-def candidates(context: Context, page: NonNegativeInt = 0) -> View:
+def candidates(context: Context, page: PageNumber = 0) -> View:
     states = context.ledger().candidates() if _has_ledger(context) else iter(())
     found = [state.summary() for state in islice(states, page * PAGE, (page + 1) * PAGE + 1)]
     return {"candidates": found[:PAGE], "more": len(found) > PAGE}
@@ -93,7 +94,7 @@ def evidence(context: Context, id: str) -> View:
     return found
 
 
-def log(context: Context, page: NonNegativeInt = 0) -> View:
+def log(context: Context, page: PageNumber = 0) -> View:
     if not _has_ledger(context):
         return {"events": [], "more": False}
     events = (ledger := context.ledger()).events.newest_first(b"")
