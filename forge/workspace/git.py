@@ -12,6 +12,8 @@ from forge.workspace.programs import trusted_path
 _REDIRECTIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"}
 # An agent can write a nested repository's settings, a hooks folder such as .husky, and the files of a bare repository.
 _GUARDS = (("core.fsmonitor", "false"), ("core.hooksPath", os.devnull), ("safe.bareRepository", "explicit"))
+# The second is for a git that does not know the first.
+_NO_FETCH = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 _NO_FILTER = (("clean", ""), ("process", ""), ("required", "false"))
 
 
@@ -22,21 +24,28 @@ def attempt(
 
     A `nested` repository fetches no missing object, since its settings name the program that would do so.
     """
+    _refuse_bare(folder.resolve())
     env = {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS}
-    env |= {"LC_ALL": "C", "PATH": trusted_path(folder)} | ({"GIT_NO_LAZY_FETCH": "1"} if nested else {})
+    env |= {"LC_ALL": "C", "PATH": trusted_path(folder)} | (_NO_FETCH if nested else {})
     for key, value in (*settings, *_GUARDS):
         count = int(env.get("GIT_CONFIG_COUNT") or 0)
         env |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value, "GIT_CONFIG_COUNT": str(count + 1)}
     try:
-        done = subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=env)
+        return subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=env)
     except FileNotFoundError:
         raise ForgeError(
             Code.STORAGE_ERROR, "There is no git on PATH outside the project.", hint="Install git."
         ) from None
-    if done.stderr.startswith(b"fatal: cannot use bare repository"):
-        hint = "Work in a checkout. If an agent has made this folder look like one of git's, remove the file HEAD."
-        raise ForgeError(Code.VALIDATION, f"{folder.resolve()} is inside a git directory.", hint=hint)
-    return done
+
+
+def _refuse_bare(start: Path) -> None:
+    """Before 2.38, git has no safe.bareRepository."""
+    for folder in (start, *start.parents):
+        if os.path.isfile(folder / ".git") or os.path.lexists(folder / ".git/HEAD"):
+            return
+        if os.path.lexists(folder / "HEAD") and any(os.path.exists(folder / name) for name in ("objects", "commondir")):
+            hint = "Work in a checkout. If an agent has made this folder look like one of git's, remove the file HEAD."
+            raise ForgeError(Code.VALIDATION, f"{folder} is a git directory.", hint=hint)
 
 
 def run(folder: Path, *arguments: str, stdin: bytes = b"", nested: bool = False) -> bytes:
