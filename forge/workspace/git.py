@@ -38,10 +38,15 @@ def attempt(
         ) from None
 
 
+def is_checkout(folder: Path) -> bool:
+    """An empty `.git` is not one: it only keeps the name from a sandboxed command."""
+    return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
+
+
 def _refuse_bare(start: Path) -> None:
     """Before 2.38, git has no safe.bareRepository."""
     for folder in (start, *start.parents):
-        if os.path.isfile(folder / ".git") or os.path.lexists(folder / ".git/HEAD"):
+        if is_checkout(folder):
             return
         if os.path.lexists(folder / "HEAD") and any(os.path.exists(folder / name) for name in ("objects", "commondir")):
             hint = "Work in a checkout. If an agent has made this folder look like one of git's, remove the file HEAD."

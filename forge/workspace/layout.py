@@ -17,11 +17,6 @@ LOCAL_STORE = ".pulsing/store"
 LEDGER_REF = "refs/forge/ledger"
 
 
-def is_checkout(folder: Path) -> bool:
-    """An empty `.git` is not one: it only keeps the name from a sandboxed command."""
-    return (folder / ".git").is_file() or (folder / ".git" / "HEAD").exists()
-
-
 @dataclass(frozen=True)
 class Workspace:
     root: Path
@@ -33,7 +28,7 @@ class Workspace:
         for folder in (start, *start.parents):
             if (folder / CONFIG_FILE).is_file():
                 return cls(folder)
-            if is_checkout(folder):
+            if git.is_checkout(folder):
                 break
         return None
 

@@ -102,7 +102,7 @@ def find_root(start: Path) -> Path:
     start = start.resolve()
     below: list[Path] = []
     for folder in (start, *start.parents):
-        if layout.is_checkout(folder) or any((folder / mark).exists() for mark in (CONFIG_FILE, layout.LOCAL_STORE)):
+        if git.is_checkout(folder) or any((folder / mark).exists() for mark in (CONFIG_FILE, layout.LOCAL_STORE)):
             # A workspace whose .pulsing was deleted is still known by its store, and is the one to restore.
             return next((one for one in below if layout.Workspace(one).store_path.exists()), folder)
         below.append(folder)
