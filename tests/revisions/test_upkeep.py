@@ -126,6 +126,18 @@ def test_the_scan_cache_saves_reading_and_may_be_damaged(root, monkeypatch):
     assert bytes_read() == (revision, 5)
 
 
+def test_verify_names_a_revision_whose_commit_is_damaged(root, workspace):
+    (revision,) = series(workspace, 1)
+    (file,) = store_of(root).glob("objects/pack/*.pack")
+    rows = git(store_of(root), "verify-pack", "-v", file).splitlines()
+    size, offset = next(map(int, row.split()[3:5]) for row in rows if row.startswith(revision))
+    data = bytearray(file.read_bytes())
+    data[offset + size - 1] ^= 0x55
+    file.unlink()
+    file.write_bytes(data)
+    assert forge.Workspace(root).verify() == [f"Revision {revision[:12]} has lost its commit."]
+
+
 def test_a_torn_last_line_is_no_event(root, workspace):
     first = series(workspace, 1)
     with (store_of(root) / "revisions/main/log.jsonl").open("ab") as log:

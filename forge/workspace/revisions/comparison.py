@@ -79,7 +79,7 @@ def audit(objects: Objects, journal: Journal) -> Iterator[str]:
         if event.kind == CREATED and (revision := event.payload["created"]) not in dropped:
             if not journal.is_kept(revision):
                 yield f"Revision {short(revision)} has lost its ref."
-            elif revision not in objects.store.git:
+            elif not objects.is_whole(bytes.fromhex(revision)):
                 yield f"Revision {short(revision)} has lost its commit."
             for problem in _problems(objects, root_of(event), b"", checked):
                 yield f"Revision {short(revision)}: {problem}"

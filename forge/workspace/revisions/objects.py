@@ -66,6 +66,13 @@ class Objects:
         except pygit2.GitError, OSError, KeyError, ValueError:
             raise damaged(what) from None
 
+    def is_whole(self, oid: bytes) -> bool:
+        try:
+            self.read(oid, b"")
+        except ForgeError:
+            return False
+        return True
+
     def chunks(self, entry: Entry, path: bytes) -> Iterator[bytes]:
         """A file's bytes. They are verified only once the last has been taken."""
         hasher = blake3()
