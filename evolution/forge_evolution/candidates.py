@@ -8,7 +8,7 @@ from forge.protocol.events import new_id, timestamp
 from forge.protocol.files import Files, changed_paths
 from forge.workspace import git
 from forge.workspace.config import Config
-from forge.workspace.layout import Workspace
+from forge.workspace.layout import CANDIDATE_REFS, Workspace
 from forge.workspace.sources import Source, commit_files, resolve_commit, working_files
 from forge_evolution.context import Capability, Context
 from forge_evolution.diffs import unified
@@ -90,7 +90,7 @@ def freeze(transaction: Transaction, judge: Judge, files: Files, goal: str, **or
     transaction.emit("candidate.prepared", target, identifier)
     store = transaction.store
     message = f"Candidate {identifier} of {target}"
-    store.swap(f"refs/forge/candidates/{identifier}", None, store.commit(tree, None, message, transaction.now))
+    store.swap(CANDIDATE_REFS + identifier, None, store.commit(tree, None, message, transaction.now))
     transaction.commit({"candidate_id": identifier})
     return transaction.candidate(identifier)
 

@@ -15,7 +15,7 @@ from forge.store.content import ArtifactStore, Shelf, WorkspaceRevisionStore
 from forge.store.events import EventStore
 from forge.store.repository import Store, storage_errors
 from forge.store.tree import Shards, Tree
-from forge.workspace.layout import LEDGER_REF
+from forge.workspace.layout import LEDGER_REF, ledger_commit
 from forge_evolution.lifecycle import Stage
 from forge_evolution.projections import (
     ATTEMPTS,
@@ -57,7 +57,7 @@ class Ledger:
 
     def __init__(self, store: Store, commit: Oid | None = None, shelf: FindShelf = lambda: None) -> None:
         self.store = store
-        self.commit_id = commit or store.resolve(LEDGER_REF)
+        self.commit_id = commit or ledger_commit(store)
         self.tree = Tree(store, self.commit_id)
         self.events = EventStore(self.tree)
         self.artifacts = ArtifactStore(self.tree, shelf)

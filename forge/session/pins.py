@@ -16,7 +16,7 @@ from forge.protocol.session_policy import Policy
 from forge.protocol.session_state import Pin
 from forge.session.home import Home
 from forge.workspace.config import CONFIG_FILE, Config
-from forge.workspace.layout import LEDGER_REF
+from forge.workspace.layout import ledger_commit
 lazy from forge.protocol.yaml_values import Document
 lazy from forge.store.active import ActiveVersionStore
 lazy from forge.store.repository import Store
@@ -85,7 +85,7 @@ def _active(home: Home) -> ActiveVersionStore | None:
     if not home.workspace.store_path.exists():
         return None
     store = Store(home.workspace.store_path)
-    return ActiveVersionStore(Tree(store, store.resolve(LEDGER_REF)))
+    return ActiveVersionStore(Tree(store, ledger_commit(store)))
 
 
 def _usual_provider(config: Config) -> str:

@@ -67,6 +67,10 @@ class Store:
             found = self.git.references.get(ref)
             return found.peel(ObjectType.COMMIT).id if found else None
 
+    def has_refs(self, prefix: str) -> bool:
+        with storage_errors("list the refs"):
+            return any(ref.startswith(prefix) for ref in self.git.references)
+
     def blob(self, data: bytes) -> Oid:
         with writing():
             return self.git.create_blob(data)

@@ -7,7 +7,7 @@ from forge.protocol.errors import Code, ForgeError
 from forge.protocol.files import Files, listing
 from forge.protocol.pointer import Pointer, exported_pointer, published_folder, published_pointer
 from forge.workspace.config import CONFIG_FILE
-from forge.workspace.layout import LEDGER_REF, Workspace
+from forge.workspace.layout import Workspace, ledger_commit
 from forge.workspace.places import Place
 lazy from forge.store.active import ActiveVersionStore
 lazy from forge.store.content import WorkspaceRevisionStore
@@ -65,7 +65,7 @@ class StoreFeed:
         self._seen: object = self
 
     def __call__(self) -> tuple[Pointer, Files] | None:
-        if (commit := self._store.resolve(LEDGER_REF)) == self._seen:
+        if (commit := ledger_commit(self._store)) == self._seen:
             return None
         tree = Tree(self._store, commit)
         release = ActiveVersionStore(tree).get(self._target).active

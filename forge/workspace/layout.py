@@ -7,14 +7,32 @@ from pathlib import Path
 from urllib.parse import quote
 lazy import getpass
 
+lazy from pygit2 import Oid
+
 from forge.protocol.errors import Code, ForgeError
 from forge.workspace import git
 from forge.workspace.config import CONFIG_FILE, Config
 from forge.workspace.places import Place
 from forge.workspace.settings import parse_toml
+lazy from forge.store.repository import Store
 
 LOCAL_STORE = ".pulsing/store"
 LEDGER_REF = "refs/forge/ledger"
+CANDIDATE_REFS = "refs/forge/candidates/"
+
+
+def ledger_commit(store: Store) -> Oid | None:
+    """None if there is no ledger yet. A Candidate's ref shows that there was one, which must not pass for empty."""
+    if (commit := store.resolve(LEDGER_REF)) or not store.has_refs(CANDIDATE_REFS):
+        return commit
+    if commit := store.resolve(LEDGER_REF):  # another process has only just made both
+        return commit
+    raise ForgeError(
+        Code.STORAGE_ERROR,
+        f"The ledger's ref, {LEDGER_REF}, is missing from {store.path}.",
+        hint="Restore it from a backup, or run `forge pull`. Else `git fsck` there lists its last commit as dangling, "
+        f"for `git update-ref {LEDGER_REF} COMMIT`.",
+    )
 
 
 @dataclass(frozen=True)

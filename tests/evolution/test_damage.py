@@ -1,4 +1,5 @@
 import json
+import re
 import zlib
 
 import pytest
@@ -7,7 +8,7 @@ from forge.protocol.canonical import canonical
 from forge.store import chain
 from forge.store.events import segment_path
 from tests.evolution.tampering import flip, rewrite
-from tests.project import GOOD, POOR
+from tests.project import GOOD, POOR, git
 from tests.refusals import refused
 
 
@@ -40,6 +41,25 @@ def test_a_changed_byte_is_named_by_verify_and_stops_promotion(project, what, wh
     assert any(path in problem for problem in audit.problems)
     with refused("conflict", "damaged", path):
         project.api().promote(candidate, approve=True)
+
+
+@pytest.mark.parametrize("cure", ["fsck", "pull"])
+def test_a_ledger_that_lost_its_ref_does_not_pass_for_an_empty_one(project, tmp_path, cure):
+    released, store = project.create().release().content_hash, project.api().store.path
+    if cure == "pull":
+        git(tmp_path, "init", "-q", "--bare", "origin")
+        git(project.root, "remote", "add", "origin", tmp_path / "origin")
+        project.forge("push")
+    (store / "refs/forge/ledger").unlink()
+    assert "is missing" in project.forge("verify", status=1).stdout
+    for verb in ("status", "gc", *["init"] * (cure == "fsck")):  # with a remote, init pulls first
+        assert "refs/forge/ledger, is missing" in project.forge(verb, status=3).stderr
+    if cure == "pull":
+        project.forge("pull")
+    else:
+        (commit,) = re.findall(r"dangling commit (\w+)", git(store, "fsck"))
+        git(store, "update-ref", "refs/forge/ledger", commit)
+    assert project.active() == released and project.api().verify().ok
 
 
 def test_verify_exits_1_and_promote_4(project):

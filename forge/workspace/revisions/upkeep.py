@@ -15,6 +15,7 @@ from forge.protocol.events import timestamp
 from forge.store.disk import PARTIAL, sync_folder
 from forge.store.pack import PREFIX
 from forge.store.repository import storage_errors
+from forge.workspace.layout import ledger_commit
 from forge.workspace.revisions.journal import CREATED, DROPPED, RELEASED, Journal
 from forge.workspace.revisions.objects import Objects
 from forge.workspace.revisions.results import Collected
@@ -44,6 +45,7 @@ def collect(
 ) -> Collected:
     """The caller holds the locks of both the revisions and the ledger."""
     store = objects.store
+    ledger_commit(store)  # Refuses if its ref is lost, since all its objects would then be garbage.
     before = _size(store.path / "objects")
     oldest = now - timedelta(days=keep_days)
     logged, needed = _needed(journal, keep_last, timestamp(oldest))
